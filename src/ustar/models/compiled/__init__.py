@@ -1,0 +1,1 @@
+"""Machine code: numba kernels written once, and each problem's functions that they call."""

@@ -1,0 +1,110 @@
+"""Decorators and primitives for numba kernels.
+
+Kernels are compiled once for all problems and cached on disk. A problem reaches them as the addresses of
+its `Native` functions. They run without numba's allocator: callers hand them every array that they write.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, overload, register_jitable
+
+from ustar.models.arrays import Floats
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NaN and infinity keep their meaning; sums may be reordered so that they vectorise.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+
+@cache
+def _cache_folder() -> str:
+    """A folder for this version of all the kernels, since numba does not notice when a callee changes."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
+        if b"@kernel" in (source := path.read_bytes()) or b"@entry" in source or b"@implements" in source:
+            digest.update(source)
+    home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(home, "ustar", digest.hexdigest()[:16])
+
+
+def kernel(function: Function) -> Function:
+    """A kernel that only other kernels call."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """A kernel that Python calls. It releases the GIL."""
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+def implements(stub: Callable[..., Any], kind: type) -> Callable[[Function], Function]:
+    """Make a kernel the body of `stub` wherever its first argument is the named tuple `kind`."""
+
+    def register(function: Function) -> Function:
+        @overload(stub, jit_options=_OPTIONS, strict=False)  # type: ignore[untyped-decorator]
+        def choose(first: Any, *_: Any) -> Function | None:
+            return function if getattr(first, "instance_class", None) is kind else None
+
+        return function
+
+    return register
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_: Any, address: Any, arguments: Any) -> Any:
+    if not all(kind == types.float64 or getattr(kind, "layout", "") == "C" for kind in arguments):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointers = [
+            cgutils.alloca_once_value(builder, value)
+            if kind == types.float64
+            else context.make_array(kind)(context, builder, value).data
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
+        ]
+        shape = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+        builder.call(builder.inttoptr(values[0], shape.as_pointer()), pointers)
+
+    return types.void(address, arguments), generate
+
+
+# call(address, (inputs..., outputs...)) runs a `Native` function on floats and contiguous arrays.
+call = cast(Callable[[int, tuple[Floats | float, ...]], None], _call)
+
+
+@kernel
+def copy(source: Floats, target: Floats, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@kernel
+def fill(target: Floats, value: float, count: int) -> None:
+    for i in range(count):
+        target[i] = value
+
+
+@kernel
+def dot(a: Floats, b: Floats, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def add_scaled(factor: float, source: Floats, target: Floats, count: int) -> None:
+    for i in range(count):
+        target[i] += factor * source[i]

@@ -1,0 +1,186 @@
+"""A `Program` as machine code, through numba's LLVM binding.
+
+Going to LLVM directly takes milliseconds where numba takes seconds on straight-line code. Only operation
+codes and numbers reach the compiler.
+"""
+
+import ctypes
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import casadi as ca
+import llvmlite.binding as llvm
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.compiled.program import Program, flatten
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+_OPTIMISE_UP_TO = 30_000  # instructions; past this, optimising takes seconds
+_BLOCK = 500  # LLVM's scheduler is quadratic in the length of a basic block
+
+_SELECT = "{r} = select i1 {r}c, double"
+_TRUTH = "{r} = uitofp i1 {r}c to double"
+_BOTH = "{r}a = fcmp une double {a}, 0.0\n{r}b = fcmp une double {b}, 0.0\n"
+_TEMPLATES = {
+    ca.OP_ADD: "{r} = fadd double {a}, {b}",
+    ca.OP_SUB: "{r} = fsub double {a}, {b}",
+    ca.OP_MUL: "{r} = fmul double {a}, {b}",
+    ca.OP_DIV: "{r} = fdiv double {a}, {b}",
+    ca.OP_NEG: "{r} = fneg double {a}",
+    ca.OP_SQ: "{r} = fmul double {a}, {a}",
+    ca.OP_TWICE: "{r} = fadd double {a}, {a}",
+    ca.OP_INV: "{r} = fdiv double 1.0, {a}",
+    ca.OP_LT: "{r}c = fcmp olt double {a}, {b}\n" + _TRUTH,
+    ca.OP_LE: "{r}c = fcmp ole double {a}, {b}\n" + _TRUTH,
+    ca.OP_EQ: "{r}c = fcmp oeq double {a}, {b}\n" + _TRUTH,
+    ca.OP_NE: "{r}c = fcmp une double {a}, {b}\n" + _TRUTH,
+    ca.OP_NOT: "{r}c = fcmp oeq double {a}, 0.0\n" + _TRUTH,
+    ca.OP_AND: _BOTH + "{r}c = and i1 {r}a, {r}b\n" + _TRUTH,
+    ca.OP_OR: _BOTH + "{r}c = or i1 {r}a, {r}b\n" + _TRUTH,
+    ca.OP_IF_ELSE_ZERO: "{r}c = fcmp une double {a}, 0.0\n" + _SELECT + " {b}, double 0.0",
+    ca.OP_SIGN: "{r}c = fcmp one double {a}, 0.0\n"
+    "{r}a = call double @llvm.copysign.f64(double 1.0, double {a})\n" + _SELECT + " {r}a, double {a}",
+}
+_DERIVATIVE_TEMPLATES = _TEMPLATES | {
+    ca.OP_MUL: _BOTH + "{r}c = and i1 {r}a, {r}b\n{r}v = fmul double {a}, {b}\n" + _SELECT + " {r}v, double 0.0",
+    ca.OP_DIV: "{r}c = fcmp une double {a}, 0.0\n{r}v = fdiv double {a}, {b}\n" + _SELECT + " {r}v, double 0.0",
+}
+_FUNCTIONS = {
+    **{getattr(ca, f"OP_{n.upper()}"): f"llvm.{n}.f64" for n in ("sin", "cos", "exp", "log", "sqrt", "fabs")},
+    **{getattr(ca, f"OP_{n.upper()}"): n for n in ("tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")},
+    ca.OP_ATAN2: "atan2",
+    ca.OP_FLOOR: "llvm.floor.f64",
+    ca.OP_POW: "llvm.pow.f64",
+    ca.OP_CONSTPOW: "llvm.pow.f64",
+    ca.OP_FMIN: "llvm.minnum.f64",
+    ca.OP_FMAX: "llvm.maxnum.f64",
+}
+
+
+class Native:
+    """`void f(double *arguments..., double *results...)` at `address`, valid while this object lives.
+
+    No result may overlap an argument.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.argument_sizes, self.result_sizes = program.argument_sizes, program.result_sizes
+        self.operations = len(program.instructions)
+        self._context = llvm.create_context()
+        module = llvm.parse_assembly(_module(program), self._context)
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=llvm.get_host_cpu_features().flatten(),
+            opt=1 if self.operations <= _OPTIMISE_UP_TO else 0,
+            jit=True,
+        )
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("one")
+        shape = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)
+        self._rows = shape(self._engine.get_function_address("rows"))
+
+    @classmethod
+    def of(cls, arguments: Sequence[ca.SX], results: Sequence[ca.SX], is_derivative: bool = False) -> "Native":
+        return cls(flatten(arguments, results, is_derivative))
+
+    def __del__(self) -> None:
+        # The engine's module lives in the context, so the engine goes first.
+        if engine := self.__dict__.get("_engine"):
+            engine.close()
+
+    def run(self, count: int, places: Sequence[int]) -> None:
+        """Run on `count` rows. `places` has an address and a stride in bytes for each argument and result."""
+        self._rows(count, struct.pack(f"{len(places)}q", *places))
+
+    def __call__(self, *arguments: Any) -> list[Floats]:
+        """Results shaped (rows, size), for arguments with one row or with one for each result row."""
+        arrays = [
+            np.ascontiguousarray(argument, float).reshape(-1, size) if size else np.zeros((1, 1))
+            for argument, size in zip(arguments, self.argument_sizes, strict=True)
+        ]
+        (count,) = np.broadcast_shapes(*(array.shape[:1] for array in arrays))
+        results = [np.empty((count, size)) for size in self.result_sizes]
+        places = [(a.ctypes.data, a.shape[1] * 8 if len(a) > 1 else 0) for a in (*arrays, *results)]
+        self.run(count, [number for place in places for number in place])
+        return results
+
+
+class Code:
+    """Keeps functions alive for the kernels that hold only their addresses."""
+
+    def __init__(self) -> None:
+        self._functions: dict[int, Native] = {}
+
+    def add(self, arguments: Sequence[ca.SX], results: Sequence[ca.SX], is_derivative: bool = False) -> int:
+        function = Native.of(arguments, results, is_derivative)
+        self._functions[function.address] = function
+        return function.address
+
+    def operations(self, *addresses: int) -> int:
+        return sum(self._functions[address].operations for address in addresses if address)
+
+
+def _module(program: Program) -> str:
+    count = len(program.argument_sizes) + len(program.result_sizes)
+    declarations = {"declare double @llvm.copysign.f64(double, double)"}
+    declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+    body = list(_body(program, declarations))
+    parameters = ", ".join(f"ptr %p{k}" for k in range(count))
+    places = [
+        f"%a{k} = getelementptr i64, ptr %places, i64 {2 * k}\n%b{k} = load ptr, ptr %a{k}, align 1\n"
+        f"%c{k} = getelementptr i64, ptr %places, i64 {2 * k + 1}\n%d{k} = load i64, ptr %c{k}, align 1\n"
+        f"%e{k} = mul i64 %d{k}, %row\n%p{k} = getelementptr i8, ptr %b{k}, i64 %e{k}"
+        for k in range(count)
+    ]
+    return "\n".join(
+        [
+            *sorted(declarations),
+            f"define void @one({parameters.replace('ptr', 'ptr noalias')}) nounwind {{",
+            *body,
+            "ret void\n}",
+            "define void @rows(i64 %count, ptr %places) nounwind {\nfirst:\nbr label %test",
+            "test:\n%row = phi i64 [0, %first], [%next, %again]\n%more = icmp slt i64 %row, %count",
+            "br i1 %more, label %again, label %done\nagain:",
+            *places,
+            f"call void @one({parameters})\n%next = add i64 %row, 1\nbr label %test\ndone:\nret void\n}}",
+        ]
+    )
+
+
+def _body(program: Program, declarations: set[str]) -> Iterator[str]:
+    first_result = len(program.argument_sizes)
+    unwritten = list(program.result_sizes)
+    for instruction in program.instructions:
+        if instruction.operation == ca.OP_OUTPUT:
+            unwritten[instruction.reads[0]] -= 1
+    for k, size in enumerate(program.result_sizes):
+        if unwritten[k]:
+            yield f"call void @llvm.memset.p0.i64(ptr %p{first_result + k}, i8 0, i64 {8 * size}, i1 false)"
+    templates = _DERIVATIVE_TEMPLATES if program.is_derivative else _TEMPLATES
+    held: dict[int, str] = {}
+    for k, (operation, register, reads, constant) in enumerate(program.instructions):
+        name = f"%v{k}"
+        if k % _BLOCK == _BLOCK - 1:
+            yield f"br label %block{k}\nblock{k}:"
+        if operation == ca.OP_OUTPUT:
+            yield f"{name} = getelementptr double, ptr %p{first_result + reads[0]}, i64 {reads[1]}"
+            yield f"store double {held[register]}, ptr {name}"
+            continue
+        if operation == ca.OP_CONST:
+            name = "0x" + struct.pack(">d", constant).hex()
+        elif operation == ca.OP_INPUT:
+            yield f"{name}a = getelementptr double, ptr %p{reads[0]}, i64 {reads[1]}"
+            yield f"{name} = load double, ptr {name}a"
+        elif operation in _FUNCTIONS:
+            function = _FUNCTIONS[operation]
+            declarations.add(f"declare double @{function}({', '.join(['double'] * len(reads))})")
+            yield f"{name} = call double @{function}({', '.join('double ' + held[r] for r in reads)})"
+        else:
+            a, b = held[reads[0]], held[reads[-1]]
+            yield (templates if a[0] == b[0] == "%" else _TEMPLATES)[operation].format(r=name, a=a, b=b)
+        held[register] = name

@@ -1,0 +1,149 @@
+"""YAML or JSON text to plain data, within limits.
+
+Plain scalars follow YAML 1.2, so `1e6` is a number and `on` and `no` are text. A repeated key is an error.
+"""
+
+import json
+import math
+import re
+from typing import Any
+
+import yaml
+
+from ustar.models import limits
+from ustar.models.errors import InputError, pointer, show
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+    **{sign + word: sign + "inf" for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
+}
+_TOO_DEEP = f"nested more than {limits.DOCUMENT_DEPTH} levels deep"
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """A mapping as it was written, repeated keys included."""
+
+
+def read_document(source: bytes | str) -> Any:
+    raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
+    if len(raw) > limits.DOCUMENT_BYTES:
+        raise InputError.at("", f"found {len(raw):,} bytes; the limit is {limits.DOCUMENT_BYTES:,}")
+    # JSON is nearly a subset of YAML: its escaped surrogate pairs are what libyaml refuses.
+    try:
+        tree = json.loads(
+            raw, object_pairs_hook=_Pairs, parse_float=_scalar, parse_int=_scalar, parse_constant=_json_word
+        )
+    except RecursionError:
+        raise InputError.at("", _TOO_DEEP) from None
+    except ValueError:
+        tree = _read_yaml(raw)
+    return _Expansion().plain(tree, ())
+
+
+def _json_word(word: str) -> str:
+    return word.replace("Infinity", "inf")
+
+
+def _scalar(text: str) -> Any:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    # A number that overflows stays text, for its field to report.
+    if _FLOAT.fullmatch(text) and math.isfinite(number := float(text)):
+        return number
+    return _WORDS.get(text, text)
+
+
+def _read_yaml(raw: bytes) -> Any:
+    loader = yaml.CBaseLoader(raw)
+    try:
+        loader.get_event()
+        if loader.check_event(yaml.StreamEndEvent):
+            return None
+        loader.get_event()
+        tree = _compose(loader, {}, 0)
+        loader.get_event()
+        if not loader.check_event(yaml.StreamEndEvent):
+            raise _syntax_error(loader.get_event().start_mark, "found a second document; expected one")
+        return tree
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error.problem_mark, f"{error.problem} {error.context or ''}".strip()) from None
+    except yaml.reader.ReaderError as error:
+        raise InputError.at("", f"byte {error.position}: {error.reason}; expected UTF-8 text") from None
+
+
+def _syntax_error(mark: Any, detail: str) -> InputError:
+    return InputError.at("", f"line {mark.line + 1}, column {mark.column + 1}: {detail}")
+
+
+def _compose(loader: Any, anchors: dict[str, Any], depth: int) -> Any:
+    event = loader.get_event()
+    if depth > limits.DOCUMENT_DEPTH:
+        raise _syntax_error(event.start_mark, _TOO_DEEP)
+    if isinstance(event, yaml.AliasEvent):
+        if event.anchor not in anchors:
+            raise _syntax_error(event.start_mark, f"no finished anchor is named {show(event.anchor)}")
+        return anchors[event.anchor]
+    if event.tag:
+        raise _syntax_error(event.start_mark, f"found the tag {show(event.tag)}; tags are not allowed")
+    node: Any
+    if isinstance(event, yaml.ScalarEvent):
+        node = event.value if event.style else _scalar(event.value)
+    else:
+        node = _Pairs() if isinstance(event, yaml.MappingStartEvent) else []
+        while not loader.check_event(yaml.MappingEndEvent, yaml.SequenceEndEvent):
+            if isinstance(node, _Pairs):
+                key = loader.get_event()
+                if not isinstance(key, yaml.ScalarEvent):
+                    raise _syntax_error(key.start_mark, "a key must be plain text")
+                node.append((key.value, _compose(loader, anchors, depth + 1)))
+            else:
+                node.append(_compose(loader, anchors, depth + 1))
+        loader.get_event()
+    if event.anchor:
+        anchors[event.anchor] = node
+    return node
+
+
+class _Expansion:
+    """Copies a tree, in which aliases share nodes, and counts what the copy holds."""
+
+    def __init__(self) -> None:
+        self._values = 0
+        self._characters = 0
+
+    def plain(self, node: Any, path: tuple[object, ...]) -> Any:
+        self._values += 1
+        self._characters += len(node) if isinstance(node, str) else 0
+        if self._values > limits.DOCUMENT_VALUES or self._characters > limits.DOCUMENT_BYTES:
+            raise InputError.at(
+                pointer(*path),
+                f"with aliases expanded, the document passes the limit of {limits.DOCUMENT_VALUES:,} values "
+                f"or {limits.DOCUMENT_BYTES:,} characters",
+            )
+        if len(path) > limits.DOCUMENT_DEPTH:
+            raise InputError.at(pointer(*path), _TOO_DEEP)
+        if isinstance(node, _Pairs):
+            return self._mapping(node, path)
+        if isinstance(node, list):
+            return [self.plain(item, (*path, index)) for index, item in enumerate(node)]
+        if isinstance(node, str) and re.search("[\0\ud800-\udfff]", node):
+            raise InputError.at(pointer(*path), "found a null or half a surrogate pair; expected text")
+        return node
+
+    def _mapping(self, pairs: _Pairs, path: tuple[object, ...]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if self.plain(key, path) in found:
+                raise InputError.at(pointer(*path, key), f"the key {show(key)} is repeated; expected it once")
+            found[key] = self.plain(value, (*path, key))
+        merges = found.pop("<<", [])
+        for merged in merges if isinstance(merges, list) else [merges]:
+            if not isinstance(merged, dict):
+                raise InputError.at(pointer(*path, "<<"), f"found {show(merged)}; expected a mapping")
+            for key, value in merged.items():
+                found.setdefault(key, value)
+        return found

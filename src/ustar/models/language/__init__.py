@@ -1,0 +1,1 @@
+"""The expression language: text to syntax tree to CasADi graph. Text is never executed."""

@@ -1,0 +1,193 @@
+"""The projection: the least change to a control that keeps the constraints over the time it is held.
+
+No barrier may lose more than half of itself in one hold, and one that is negative must recover half. Those
+conditions are linearised where the predicted path first fails them, and the cuts gather in a small quadratic
+programme that is solved by ascent on its dual.
+"""
+
+import math
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.compiled.kernel import call, copy, fill, kernel
+from ustar.models.compiled.native import Code
+from ustar.models.integrators import runge_kutta
+from ustar.models.plant import Plant
+from ustar.models.policy.barriers import BUFFER, Barriers
+from ustar.models.problem import Problem
+from ustar.models.scales import around_start, control_scale
+
+_ROUNDS, _SWEEPS, _MOST_CHECKS = 12, 100, 32
+_STRIDE = 0.1  # the furthest that a state moves between checks, in its scale
+# A cut is (first agent, second agent, bound, multiplier, the first's coefficients, the second's).
+_BOUND, _MULTIPLIER, _HEAD = 2, 3, 4
+
+
+class Check(NamedTuple):
+    """Functions take (t, x, parameters, constants, other x, other constants, hold)."""
+
+    count: int
+    values: int  # the cautious barriers, and the least of the hopeful ones
+    slopes: int
+
+
+class Guard(NamedTuple):
+    advance: int  # (t, x, u, parameters, constants, dx/du, h) to the next x and dx/du; 0 if nothing is guarded
+    own: Check
+    pair: Check
+    step: float
+    capacity: int  # of cuts
+    state_scale: Floats
+    ease: Floats  # how cheap each control is to change
+    scratch: int
+
+
+def compile_guard(problem: Problem, code: Code) -> Guard:
+    layout, equations = problem.layout, problem.equations
+    agents, n, m = layout.agents, layout.states.size, layout.controls.size
+    t, x, u, parameters, constants, other_x, other_constants = equations.symbols
+    hold = ca.SX.sym("hold")
+
+    def check(margins: ca.SX, pairwise: bool) -> Check:
+        if not margins.numel() or (pairwise and agents == 1):
+            return Check(0, 0, 0)
+        barriers = Barriers(problem, hold, pairwise)
+        arguments = [t, x, parameters, constants, other_x, other_constants, hold]
+        values = code.add(arguments, [barriers.cautious, ca.mmin(ca.vertcat(ca.inf, barriers.hopeful))], True)
+        slopes = code.add(arguments, [ca.jacobian(barriers.cautious, ca.vertcat(x, other_x))], True)
+        return Check(barriers.cautious.numel(), values, slopes)
+
+    own, pair = check(equations.margins, False), check(equations.pair_margins, True)
+    if not own.count + pair.count:
+        return Guard(0, own, pair, problem.step, 0, problem.state_scale, np.ones(m), 0)
+    rates = ca.Function("rates", equations.symbols.own, [equations.dynamics, 0])
+    after, _ = runge_kutta(lambda at, state: rates(at, state, u, parameters, constants), t, x, hold)
+    effect = ca.SX.sym("effect", n * m)
+    onward = ca.jtimes(after, ca.vertcat(x, u), ca.vertcat(ca.reshape(effect, m, n).T, ca.SX.eye(m)))
+    curvature = np.median(around_start(problem, ca.diag(ca.hessian(equations.running_cost, u)[0])), axis=0)[:, 0]
+    capacity = 32 + 16 * agents + 4 * own.count
+    return Guard(
+        code.add([*equations.symbols.own, effect, hold], [after, onward], True),
+        own,
+        pair,
+        problem.step,
+        capacity,
+        problem.state_scale,
+        1 / curvature if (curvature > 0).all() else control_scale(problem) ** 2,
+        capacity * (_HEAD + 2 * m) + agents * m + (agents + 1) * n * (m + 1) + (own.count + pair.count) * (2 * n + 2) + 2,
+    )
+
+
+@kernel
+def project(guard: Guard, plant: Plant, bounds: Floats, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> bool:
+    """Change u, within its bounds. False if a breach cannot be avoided."""
+    size = plant.agents * plant.controls
+    unclipped, cuts, work = work, work[size:], work[size + guard.capacity * (_HEAD + 2 * plant.controls) :]
+    copy(u, unclipped, size)
+    count, hope = 0, 0.0
+    for attempt in range(_ROUNDS + 1):
+        more, hope = _predict(guard, plant, t, x, parameters, hold, u, cuts, count, 0.1 if attempt else 0.0, work)
+        if more == count or attempt == _ROUNDS:
+            break
+        count = more
+        if not _solve(guard, plant, bounds, cuts, count, unclipped, u):
+            break
+    return count == 0 or hope > -BUFFER
+
+
+@kernel
+def _predict(
+    guard: Guard, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, cuts: Floats, count: int, slack: float, work: Floats
+) -> tuple[int, float]:
+    """Follow u over the hold, and cut where it first fails. Returns the count of cuts and the least hope."""
+    n, m, agents = plant.states, plant.controls, plant.agents
+    y, effects, work = work, work[agents * n :], work[agents * n * (m + 1) :]
+    checks = hold / guard.step - 1e-6
+    for i in range(agents):
+        call(plant.rates, (t, x[i * n :], u[i * m :], parameters, plant.constants[i], y, work))
+        for a in range(n):
+            checks = max(checks, abs(y[a]) * hold / (_STRIDE * guard.state_scale[a]))
+    steps = max(math.ceil(checks), 1) if checks < _MOST_CHECKS else _MOST_CHECKS
+    copy(x, y, agents * n)
+    fill(effects, 0.0, agents * n * m)
+    h, hope, before = hold / steps, math.inf, count
+    for step in range(steps):
+        for i in range(agents):
+            ours, effect = y[i * n :], effects[i * n * m :]
+            call(guard.advance, (t + step * h, ours, u[i * m :], parameters, plant.constants[i], effect, h, work, work[n:]))
+            copy(work, ours, n)
+            copy(work[n:], effect, n * m)
+        later = t + (step + 1) * h
+        # A positive barrier may fall to half at once; a negative one has the whole hold to recover.
+        recovery = 1 - (step + 1) / (2 * steps)
+        for i in range(agents):
+            for j in range(i if guard.own.count else i + 1, agents if guard.pair.count else i + 1):
+                check = guard.own if i == j else guard.pair
+                ours, theirs = plant.constants[i], plant.constants[j]
+                now, then, slopes = work, work[check.count :], work[2 * check.count :]
+                call(check.values, (t, x[i * n :], parameters, ours, x[j * n :], theirs, hold, now, slopes))
+                call(check.values, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, then, slopes))
+                hope, known = min(hope, slopes[0]), False
+                for r in range(check.count):
+                    shortfall = now[r] * (0.5 if now[r] > 0 else recovery) - then[r]
+                    if not shortfall > slack * (abs(now[r]) + BUFFER) / steps or count == guard.capacity:
+                        continue
+                    if not known:
+                        call(check.slopes, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, slopes))
+                        known = True
+                    _cut(plant, i, j, slopes[2 * n * r :], effects, u, shortfall, cuts[count * (_HEAD + 2 * m) :])
+                    count += 1
+        if count > before and hope < 0:
+            break
+    return count, hope
+
+
+@kernel
+def _cut(plant: Plant, i: int, j: int, slope: Floats, effects: Floats, u: Floats, shortfall: float, cut: Floats) -> None:
+    n, m = plant.states, plant.controls
+    cut[0], cut[1], cut[_BOUND], cut[_MULTIPLIER] = i, j, shortfall, 0.0
+    for side in range(2):
+        agent = j if side else i
+        for b in range(m):
+            coefficient = 0.0
+            for a in range(n):
+                coefficient += slope[side * n + a] * effects[(agent * n + a) * m + b]
+            cut[_HEAD + side * m + b] = coefficient if math.isfinite(coefficient) else 0.0
+            cut[_BOUND] += cut[_HEAD + side * m + b] * u[agent * m + b]
+
+
+@kernel
+def _solve(guard: Guard, plant: Plant, bounds: Floats, cuts: Floats, count: int, unclipped: Floats, u: Floats) -> bool:
+    """Hildreth's method, with u = clip(wanted + ease · Σ multiplier · coefficients). Says whether u moved."""
+    m = plant.controls
+    for sweep in range(_SWEEPS):
+        moved = False
+        for r in range(count):
+            cut = cuts[r * (_HEAD + 2 * m) :]
+            lack, size = cut[_BOUND], 0.0
+            for c in range(2 * m):
+                term = cut[_HEAD + c] * u[int(cut[c // m]) * m + c % m]
+                lack, size = lack - term, size + abs(term)
+            give = 0.0
+            for c in range(2 * m):
+                b, coefficient = c % m, cut[_HEAD + c]
+                at = u[int(cut[c // m]) * m + b]
+                if at < bounds[1, b] if coefficient * lack > 0 else at > bounds[0, b]:
+                    give += guard.ease[b] * coefficient**2
+            if not give > 0 or abs(lack) < 1e-3 * BUFFER + 1e-9 * size:
+                continue
+            change = max(lack / give, -cut[_MULTIPLIER])
+            if change == 0 or not math.isfinite(change):
+                continue
+            cut[_MULTIPLIER] += change
+            moved = True
+            for c in range(2 * m):
+                b, place = c % m, int(cut[c // m]) * m + c % m
+                unclipped[place] += change * guard.ease[b] * cut[_HEAD + c]
+                u[place] = min(max(unclipped[place], bounds[0, b]), bounds[1, b])
+        if not moved:
+            return sweep > 0
+    return True

@@ -1,0 +1,189 @@
+"""The control that minimises one agent's Hamiltonian H = running cost + costateᵀ dynamics.
+
+Damping ½ Σ d (u - centre)² is added only where H's own curvature is too weak: for a feedback so stiff that
+holding it would overshoot, and for a control with no cost, which would otherwise chatter between its bounds.
+"""
+
+import math
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.compiled.dense import convexify, minimise_in_box
+from ustar.models.compiled.kernel import call, copy, entry, kernel
+from ustar.models.compiled.native import Code
+from ustar.models.compiled.program import degree
+from ustar.models.problem import Problem
+from ustar.models.problem.equations import Equations
+from ustar.models.scales import control_scale
+
+MOST_COUPLED = 16  # controls whose costs are coupled; their linear system is solved symbolically
+_SCAN, _NEWTON_STEPS, _HALVINGS, _BISECTIONS = 16, 25, 12, 40
+
+
+class Minimiser(NamedTuple):
+    """Functions take (t, x, u, parameters, constants, costate, damping, centre)."""
+
+    solution: int  # in closed form, whatever u is; 0 where there is none, and then:
+    objective: int
+    slopes: int  # gradient and Hessian
+    limits: Floats  # (3, controls): low, high, scale
+
+
+class Hamiltonian:
+    def __init__(self, problem: Problem, equations: Equations) -> None:
+        self.problem = problem
+        self.symbols = symbols = equations.symbols
+        controls, u = problem.layout.controls, symbols.u
+        self.costate = ca.SX.sym("costate", symbols.x.numel())
+        self.damping, self.centre = ca.SX.sym("damping", controls.size), ca.SX.sym("centre", controls.size)
+        self.arguments = [*symbols.own, self.costate, self.damping, self.centre]
+        plain = equations.running_cost + ca.dot(self.costate, equations.dynamics)
+        self.objective = plain + ca.dot(self.damping, (u - self.centre) ** 2) / 2
+        self.hessian, self.gradient = ca.hessian(self.objective, u)
+        self.curvature = ca.densify(ca.diag(ca.hessian(plain, u)[0]))
+        self._influence = ca.jacobian(equations.dynamics, u)
+        self.is_separable = self.hessian.sparsity().is_diag()
+        self.has_closed_form = degree(plain, u) <= 2 and (
+            self.is_separable or np.isinf([controls.low, controls.high]).all()
+        )
+
+    def stiffness(self, value_hessian: ca.SX) -> ca.SX:
+        """A diagonal bound on Bᵀ V_xx B: how fast the feedback pushes back on each control."""
+        size = self.costate.numel()
+        matrix = self._influence.T @ ca.reshape(value_hessian, size, size) @ self._influence
+        root = ca.sqrt(ca.fabs(ca.densify(ca.diag(matrix)))) + 1e-150
+        return root * (ca.fabs(matrix) @ (1 / root))
+
+    def needed_damping(self, value_hessian: ca.SX, hold: ca.SX, floor: ca.SX) -> ca.SX:
+        """What brings H's curvature at u up to `floor`, and to where one hold does not overshoot."""
+        return ca.fmax(0, ca.fmax(floor, hold * self.stiffness(value_hessian)) - self.curvature)
+
+    def solution(self) -> ca.SX:
+        """The minimiser, differentiable in all else. With no closed form, u must be the minimiser already."""
+        controls, u = self.problem.layout.controls, self.symbols.u
+        if self.has_closed_form:
+            best = ca.substitute(u - self._solve(ca.SX.ones(controls.size)), u, self.centre)
+            return ca.fmin(ca.fmax(best, controls.low), controls.high)
+        # By the implicit function theorem, a Newton step of length zero has the right derivative.
+        # A control that rests on a bound or a kink has a slope there, and stays.
+        reach = 1e-4 * control_scale(self.problem) * ca.diag(self.hessian)
+        return u - self._solve(ca.fabs(self.gradient) < reach)
+
+    def _solve(self, free: ca.SX) -> ca.SX:
+        gradient = free * self.gradient
+        if self.is_separable:
+            return gradient / ca.diag(self.hessian)
+        matrix = ca.densify((free @ free.T) * self.hessian + ca.diag(1 - free))
+        return ca.ldl_solve(gradient, *ca.ldl(matrix, False))
+
+    def compile(self, code: Code) -> Minimiser:
+        controls = self.problem.layout.controls
+        limits = np.array([controls.low, controls.high, control_scale(self.problem)])
+        if self.has_closed_form:
+            return Minimiser(code.add(self.arguments, [self.solution()], is_derivative=True), 0, 0, limits)
+        objective = code.add(self.arguments, [ca.fmin(self.objective, ca.inf)])
+        return Minimiser(0, objective, code.add(self.arguments, [self.gradient, self.hessian], True), limits)
+
+
+def scratch(controls: int) -> int:
+    return 3 * controls**2 + 10 * controls + 1
+
+
+class Point(NamedTuple):
+    """Everything but u that one agent's Hamiltonian depends on."""
+
+    t: float
+    x: Floats
+    parameters: Floats
+    constants: Floats
+    costate: Floats
+    damping: Floats
+    centre: Floats
+
+
+@kernel
+def _objective(minimiser: Minimiser, at: Point, u: Floats, out: Floats) -> float:
+    call(minimiser.objective, (at.t, at.x, u, at.parameters, at.constants, at.costate, at.damping, at.centre, out))
+    return float(out[0])
+
+
+@kernel
+def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
+    """With no closed form: scan each control for the best valley, then descend by Newton's method.
+
+    Where that stalls, at a kink such as |u|, bisect on each control's slope.
+    """
+    if minimiser.solution:
+        call(minimiser.solution, (at.t, at.x, at.centre, at.parameters, at.constants, at.costate, at.damping, at.centre, u))
+        return
+    low, high, scale = minimiser.limits[0], minimiser.limits[1], minimiser.limits[2]
+    m = len(low)
+    trial, gradient, below, above, step = work, work[m:], work[2 * m :], work[3 * m :], work[4 * m :]
+    hessian, factor, rest = work[5 * m :], work[m * (m + 5) :], work[m * (2 * m + 5) :]
+    for j in range(m):
+        u[j] = min(max(at.centre[j], low[j]), high[j])
+    best = _objective(minimiser, at, u, rest)
+    for j in range(m):
+        copy(u, trial, m)
+        middle = u[j]
+        for k in range(_SCAN + 1):
+            trial[j] = low[j] + (high[j] - low[j]) * k / _SCAN
+            if not math.isfinite(trial[j]):
+                trial[j] = min(max(middle + scale[j] * (4 * k / _SCAN - 2) ** 3, low[j]), high[j])
+            found = _objective(minimiser, at, trial, rest)
+            if found < best:
+                best, u[j] = found, trial[j]
+    for _ in range(_NEWTON_STEPS):
+        call(minimiser.slopes, (at.t, at.x, u, at.parameters, at.constants, at.costate, at.damping, at.centre, gradient, hessian))
+        convexify(hessian, scale, rest, m)
+        for j in range(m):
+            hessian[j * (m + 1)] += 1e-9 * hessian[j * (m + 1)] + 0.01 * abs(gradient[j]) / scale[j] + 1e-300
+            below[j], above[j] = low[j] - u[j], high[j] - u[j]
+        if not minimise_in_box(hessian, gradient, below, above, step, factor, rest, m):
+            break
+        size, length, found = 0.0, 1.0, best
+        for j in range(m):
+            size = max(size, abs(step[j]) / scale[j])
+        if size < 1e-7:
+            return
+        for _ in range(_HALVINGS):
+            for j in range(m):
+                trial[j] = u[j] + length * step[j]
+            found = _objective(minimiser, at, trial, rest)
+            if found < best:
+                break
+            length /= 2
+        if not found < best:
+            break
+        best = found
+        copy(trial, u, m)
+    for j in range(m):
+        copy(u, trial, m)
+        left, right = max(low[j], u[j] - scale[j]), min(high[j], u[j] + scale[j])
+        for _ in range(_BISECTIONS):
+            trial[j] = (left + right) / 2
+            call(minimiser.slopes, (at.t, at.x, trial, at.parameters, at.constants, at.costate, at.damping, at.centre, gradient, hessian))
+            left, right = (left, trial[j]) if gradient[j] > 0 else (trial[j], right)
+        found = _objective(minimiser, at, trial, rest)
+        if found <= best:
+            best, u[j] = found, trial[j]
+
+
+@entry
+def minimise_rows(
+    minimiser: Minimiser,
+    t: float,
+    x: Floats,
+    parameters: Floats,
+    constants: Floats,
+    costate: Floats,
+    damping: Floats,
+    centre: Floats,
+    u: Floats,
+    work: Floats,
+) -> None:
+    for r in range(len(x)):
+        minimise(minimiser, Point(t, x[r], parameters[r], constants[r], costate[r], damping[r], centre[r]), u[r], work)

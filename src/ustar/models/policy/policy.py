@@ -1,0 +1,66 @@
+"""A policy: immutable, safe to share between threads, and free of torch."""
+
+import copy
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ustar.models.arrays import Floats, Integers
+from ustar.models.compiled.native import Code
+from ustar.models.plant import CompiledPlant
+from ustar.models.policy.controller import Controller, answer_rows
+from ustar.models.policy.guard import compile_guard
+from ustar.models.policy.laws import LAWS, NeuralLaw, PlanLaw
+from ustar.models.policy.tensors import Tensors
+from ustar.models.policy.trust import read_trust
+from ustar.models.problem import Problem
+from ustar.models.simulation import Cases, Conditions, Runs, simulate
+
+
+class Answers(NamedTuple):
+    u: Floats
+    value: Floats
+    status: Integers  # indices into STATUSES
+
+
+class GuardedPlant(CompiledPlant):
+    """A plant with its projection, which all the policies of one problem share."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._guard = compile_guard(problem, self._code)
+        controls = problem.layout.controls
+        self._bounds = np.array([controls.low, controls.high, problem.layout.idle_control])
+
+    def controller(self, law: NeuralLaw | PlanLaw) -> Controller:
+        return Controller(self.plant, law, self._guard, self._bounds, max(law.scratch, self._guard.scratch, 2))
+
+
+class Policy:
+    """`hold` is how long each control is meant to be held. `span` is how long a run is followed: the
+    horizon or, with none, the time in which the closed loop settles."""
+
+    def __init__(self, plant: GuardedPlant, kind: str, tensors: Mapping[str, Floats], hold: float, span: float) -> None:
+        self.plant, self.problem = plant, plant.problem
+        self.kind, self.hold, self.span = kind, hold, span
+        self._code, checked = Code(), Tensors(tensors)
+        self.tensors = checked.arrays
+        self.controller = plant.controller(LAWS[kind](self.problem, checked, self._code))
+        self.trust = read_trust(self.problem, checked)
+
+    def with_trust(self, tensors: Mapping[str, Floats]) -> "Policy":
+        checked, twin = Tensors(tensors), copy.copy(self)
+        twin.tensors, twin.trust = self.tensors | checked.arrays, read_trust(self.problem, checked)
+        return twin
+
+    def control(self, cases: Cases, hold: float) -> Answers:
+        """The policy alone, for rows that are already checked."""
+        controller, (count, size) = self.controller, cases.x.shape
+        answers = Answers(np.empty((count, len(self.problem.u_names))), np.empty(count), np.empty(count, np.int64))
+        work = np.empty(size + max(controller.scratch, self.trust.scratch))
+        answer_rows(controller, self.trust, *cases, hold, *answers, work)
+        return answers
+
+    def simulate(self, cases: Cases, conditions: Conditions) -> Runs:
+        return simulate(self.plant, self.controller, cases, conditions)

@@ -1,0 +1,25 @@
+"""A policy's stored numbers, handed out only in the shapes that its kernels will index."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.errors import InputError, pointer
+
+
+class Tensors:
+    def __init__(self, arrays: Mapping[str, Floats]) -> None:
+        self.arrays = {name: np.array(array, float, order="C") for name, array in arrays.items()}
+
+    def take(self, name: str, *shape: int | None) -> Floats:
+        """The tensor `name`. None in the shape stands for any length."""
+        place = pointer("tensors", name)
+        if name not in self.arrays:
+            raise InputError.at(place, "this tensor is missing")
+        array = self.arrays[name]
+        if array.ndim != len(shape) or any(b not in (a, None) for a, b in zip(array.shape, shape, strict=True)):
+            raise InputError.at(place, f"found the shape {array.shape}; expected {shape}")
+        if not np.isfinite(array).all():
+            raise InputError.at(place, "found a number that is not finite")
+        return array

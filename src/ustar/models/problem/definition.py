@@ -1,0 +1,72 @@
+"""A checked problem."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ustar.models.arrays import Floats
+from ustar.models.problem.equations import Equations
+from ustar.models.problem.layout import Block, Layout
+from ustar.models.problem.schema import ProblemFile
+from ustar.models.problem.start import Pace, Start, stray
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    file: ProblemFile
+    layout: Layout
+    equations: Equations
+    horizon: float  # math.inf when there is none
+    discount: float
+    start: Start
+    shock: Floats  # a standard deviation for each component of x
+    hold: float
+    step: float  # the longest step at which the plant is integrated
+    pace: Pace
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """The problem as JSON data, the same however the file was laid out."""
+        return self.file.model_dump(exclude_defaults=True)
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.sha256(json.dumps(self.document, sort_keys=True).encode()).hexdigest()[:32]
+
+    @cached_property
+    def x_names(self) -> list[str]:
+        return self._names(self.layout.states)
+
+    @cached_property
+    def u_names(self) -> list[str]:
+        return self._names(self.layout.controls)
+
+    @cached_property
+    def default_parameters(self) -> Floats:
+        return self.layout.parameters.each("default")
+
+    @cached_property
+    def state_scale(self) -> Floats:
+        """How far each of one agent's states strays, in its own units."""
+        return stray(self.layout, self.start, self.shock)
+
+    @property
+    def has_constraints(self) -> bool:
+        pairs = self.equations.pair_margins.numel() if self.layout.agents > 1 else 0
+        return bool(self.equations.margins.numel() or pairs)
+
+    @property
+    def has_pair_cost(self) -> bool:
+        return self.layout.agents > 1 and not self.equations.pair_cost.is_zero()
+
+    @property
+    def is_noisy(self) -> bool:
+        return not self.equations.noise.is_zero()
+
+    def _names(self, block: Block) -> list[str]:
+        names = block.names
+        if self.file.agents is None:
+            return names
+        return [f"agent{agent}.{name}" for agent in range(self.layout.agents) for name in names]

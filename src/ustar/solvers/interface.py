@@ -1,0 +1,59 @@
+"""What every solver is made of."""
+
+import math
+import pkgutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field
+
+from ustar.models.compiled.clock import clock
+from ustar.models.errors import Fault
+from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.problem import Problem
+from ustar.models.validation import Record
+
+
+class SolverError(RuntimeError):
+    """The solver found no usable policy. The message is for the user."""
+
+
+class Options(Record):
+    seed: int = Field(0, ge=0, lt=2**32)
+    time_limit: float | None = Field(
+        None, gt=0, description="Seconds for the whole job, which then publishes its best policy so far."
+    )
+
+
+@dataclass(frozen=True)
+class Resources:
+    device: str = "cpu"
+    deadline: float = math.inf  # on the `clock`
+
+    @property
+    def is_spent(self) -> bool:
+        return clock() >= self.deadline
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    fraction: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    candidate: Policy | None = None
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`check` gives the reasons to refuse a problem. `generator` names the function that yields `Progress`;
+    it is imported only to solve, which keeps torch out of the API."""
+
+    name: str
+    options: type[Options]
+    check: Callable[[Problem], list[Fault]]
+    generator: str
+
+    def solve(self, plant: GuardedPlant, options: Any, resources: Resources) -> Iterator[Progress]:
+        steps: Iterator[Progress] = pkgutil.resolve_name(self.generator)(plant, options, resources)
+        return steps
