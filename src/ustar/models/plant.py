@@ -158,3 +158,16 @@ def decay(plant: Plant, elapsed: float) -> float:
 def _events_of_rows(plant: Plant, t: Floats, x: Floats, u: Floats, parameters: Floats, found: Floats) -> None:
     for row in range(len(x)):
         found[row, 0], found[row, 1] = events(plant, t[row], x[row], u, parameters[row], found[row])
+
+
+@entry
+def _confine_rows(plant: Plant, x: Floats) -> None:
+    for row in range(len(x)):
+        confine(plant, x[row])
+
+
+def confined(plant: Plant, x: Floats) -> Floats:
+    """A copy of the rows, wrapped and clamped."""
+    rows = x.copy()
+    _confine_rows(plant, rows)
+    return rows

@@ -72,7 +72,7 @@ class Conditions:
 
     def samples(self, plant: Plant, t: Floats) -> int:
         """The most states that a run from one of the times `t` records."""
-        longest = min(self.duration, plant.horizon - float(t.min()))
+        longest = min(self.duration, plant.horizon - float(t.min() if len(t) else 0))
         return max(math.ceil(longest / self.hold - _ROUNDING), 0) + 1
 
 

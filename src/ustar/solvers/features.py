@@ -25,6 +25,14 @@ def refusals(solver: str, *features: Feature) -> Callable[[Problem], list[Fault]
     return check
 
 
+def is_linear_quadratic(problem: Problem) -> bool:
+    """In the states, controls and parameters together. Bounds and constraints are not looked at."""
+    e, symbols = problem.equations, problem.equations.symbols
+    variables = ca.vertcat(symbols.x, symbols.u, symbols.parameters, symbols.other_x)
+    costs = ca.vertcat(e.running_cost, e.terminal_cost, e.pair_cost)
+    return degree(e.dynamics, variables) <= 1 and degree(costs, variables) <= 2
+
+
 def noise(problem: Problem) -> Iterator[Fault]:
     if problem.is_noisy:
         yield Fault("/noise", "noise")
@@ -89,6 +97,13 @@ def free_controls(problem: Problem) -> Iterator[Fault]:
     for j in np.flatnonzero(np.isinf(block.high - block.low) & ~np.array(curved))[:8]:
         if degree(graphs, u[int(j)]) <= 1 or not ca.depends_on(ca.jacobian(graphs, u[int(j)]), u):
             yield Fault(pointer("controls", owners[j]), f"{block.names[j]}, which has neither a curved cost nor both bounds")
+
+
+def costless_controls(problem: Problem) -> Iterator[Fault]:
+    equations, block = problem.equations, problem.layout.controls
+    curved = ca.which_depends(equations.running_cost, equations.symbols.u, 2, False)
+    if not all(curved):
+        yield Fault("/running_cost", f"{block.names[curved.index(False)]}, which has no quadratic cost")
 
 
 def controls_in_pair_cost(problem: Problem) -> Iterator[Fault]:

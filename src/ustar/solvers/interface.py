@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import Field
 
-from ustar.models.compiled.clock import clock
 from ustar.models.errors import Fault
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.problem import Problem
@@ -31,10 +30,6 @@ class Resources:
     device: str = "cpu"
     deadline: float = math.inf  # on the `clock`
 
-    @property
-    def is_spent(self) -> bool:
-        return clock() >= self.deadline
-
 
 @dataclass(frozen=True)
 class Progress:
@@ -53,6 +48,7 @@ class Solver:
     options: type[Options]
     check: Callable[[Problem], list[Fault]]
     generator: str
+    verdict_seconds: float = 1.0  # a small share of what a job takes
 
     def solve(self, plant: GuardedPlant, options: Any, resources: Resources) -> Iterator[Progress]:
         steps: Iterator[Progress] = pkgutil.resolve_name(self.generator)(plant, options, resources)

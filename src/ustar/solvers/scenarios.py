@@ -9,12 +9,9 @@ from ustar.models.arrays import Floats
 from ustar.models.plant import CompiledPlant
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Runs
+from ustar.solvers.interface import SolverError
 
 _ATTEMPTS = 200
-
-
-class NoStartError(RuntimeError):
-    pass
 
 
 def nominal(problem: Problem) -> Cases:
@@ -31,7 +28,7 @@ def starts(plant: CompiledPlant, random: np.random.Generator, count: int) -> Cas
 
     cases = _allowed(plant, draw, count)
     if not len(cases.t):
-        raise NoStartError(f"all {count * _ATTEMPTS} draws from start break a constraint or meet a stop")
+        raise SolverError(f"all {count * _ATTEMPTS} draws from start break a constraint or meet a stop")
     return cases.take(np.arange(count) % len(cases.t))
 
 

@@ -4,6 +4,7 @@ Kernels are compiled once for all problems and cached on disk. A problem reaches
 its `Native` functions. They run without numba's allocator: callers hand them every array that they write.
 """
 
+import fcntl
 import hashlib
 import os
 from collections.abc import Callable
@@ -44,9 +45,19 @@ def entry(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL."""
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = theirs
+    compile_now = dispatcher.compile
+
+    def compile_in_turn(signature: Any) -> Any:
+        """One process at a time: the others then find the result on disk, and no two write one index."""
+        with open(os.path.join(dispatcher.stats.cache_path, f"{function.__name__}.lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return compile_now(signature)
+
+    dispatcher.compile = compile_in_turn
+    return cast(Function, dispatcher)
 
 
 def implements(stub: Callable[..., Any], kind: type) -> Callable[[Function], Function]:

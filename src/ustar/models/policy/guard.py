@@ -21,6 +21,7 @@ from ustar.models.problem import Problem
 from ustar.models.scales import around_start, control_scale
 
 _ROUNDS, _SWEEPS, _MOST_CHECKS = 12, 100, 32
+_GLANCE = 0.1
 _STRIDE = 0.1  # the furthest that a state moves between checks, in its scale
 # A cut is (first agent, second agent, bound, multiplier, the first's coefficients, the second's).
 _BOUND, _MULTIPLIER, _HEAD = 2, 3, 4
@@ -113,16 +114,16 @@ def _predict(
     steps = max(math.ceil(checks), 1) if checks < _MOST_CHECKS else _MOST_CHECKS
     copy(x, y, agents * n)
     fill(effects, 0.0, agents * n * m)
-    h, hope, before = hold / steps, math.inf, count
-    for step in range(steps):
+    passed, hope, before = 0.0, math.inf, count
+    for step in range(steps + 1):
+        # The first check comes almost at once, so that a path cannot cut across a convex obstacle between checks.
+        share = (step if step else _GLANCE) / steps
+        earlier, later, h, passed = t + passed * hold, t + share * hold, (share - passed) * hold, share
         for i in range(agents):
             ours, effect = y[i * n :], effects[i * n * m :]
-            call(guard.advance, (t + step * h, ours, u[i * m :], parameters, plant.constants[i], effect, h, work, work[n:]))
+            call(guard.advance, (earlier, ours, u[i * m :], parameters, plant.constants[i], effect, h, work, work[n:]))
             copy(work, ours, n)
             copy(work[n:], effect, n * m)
-        later = t + (step + 1) * h
-        # A positive barrier may fall to half at once; a negative one has the whole hold to recover.
-        recovery = 1 - (step + 1) / (2 * steps)
         for i in range(agents):
             for j in range(i if guard.own.count else i + 1, agents if guard.pair.count else i + 1):
                 check = guard.own if i == j else guard.pair
@@ -132,15 +133,15 @@ def _predict(
                 call(check.values, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, then, slopes))
                 hope, known = min(hope, slopes[0]), False
                 for r in range(check.count):
-                    shortfall = now[r] * (0.5 if now[r] > 0 else recovery) - then[r]
-                    if not shortfall > slack * (abs(now[r]) + BUFFER) / steps or count == guard.capacity:
+                    shortfall = now[r] * (1 - share / 2) - then[r] if now[r] > -BUFFER or step else 0.0
+                    if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
                         continue
                     if not known:
                         call(check.slopes, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, slopes))
                         known = True
                     _cut(plant, i, j, slopes[2 * n * r :], effects, u, shortfall, cuts[count * (_HEAD + 2 * m) :])
                     count += 1
-        if count > before and hope < 0:
+        if count > before and hope < 0 and step:
             break
     return count, hope
 

@@ -40,6 +40,7 @@ class NeuralLaw(NamedTuple):
     controls: Floats  # (knots, agents, controls), the centre of the damping
     floor: Floats
     scratch: int
+    operations: int  # about how many one control takes
 
 
 @implements(decide, NeuralLaw)
@@ -73,15 +74,18 @@ def _neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
     biases, output = tensors.take("biases", len(hidden) + 1, width), tensors.take("output", width)
     graphs = Hamiltonian(problem, problem.equations)
     extras = [ca.SX.sym("hessian", n * n), ca.SX.sym("hold"), ca.SX.sym("floor", m)]
+    minimiser = graphs.compile(code)
+    damping = code.add([*graphs.symbols.own, graphs.costate, *extras], [graphs.needed_damping(*extras)], True)
     return NeuralLaw(
         base,
         Network(first, hidden, biases, output, bool(tensors.take("log_cosh", 1)[0])),
-        graphs.compile(code),
-        code.add([*graphs.symbols.own, graphs.costate, *extras], [graphs.needed_damping(*extras)], True),
+        minimiser,
+        damping,
         tensors.take("hessians", len(base.times), agents, n * n),
         tensors.take("controls", len(base.times), agents, m),
         tensors.take("floor", m),
         2 * inputs + (len(hidden) + 2) * width + 2 * m + n * n + hamiltonian.scratch(m),
+        2 * (first.size + hidden.size + base.matrices[0].size) + agents * code.operations(damping, minimiser.solution, *[minimiser.slopes] * 50 * m),
     )
 
 
@@ -96,6 +100,7 @@ class PlanLaw(NamedTuple):
     gains: Floats  # (knots, controls, d)
     weights: Floats  # (states,), of the distance to a knot
     scratch: int
+    operations: int
 
 
 @implements(decide, PlanLaw)
@@ -121,7 +126,9 @@ def _decide_plan(law: PlanLaw, plant: Plant, t: float, x: Floats, parameters: Fl
 
 def plan_law(problem: Problem, value: Quadratic, controls: Floats, gains: Floats) -> PlanLaw:
     weights = np.tile(1 / problem.state_scale, problem.layout.agents)
-    return PlanLaw(value, controls, gains, weights, 2 * gains.shape[2])
+    search = 4 * value.centres.size if math.isinf(problem.horizon) else 0
+    operations = search + 2 * (value.matrices[0].size + gains[0].size)
+    return PlanLaw(value, controls, gains, weights, 2 * gains.shape[2], operations)
 
 
 def _plan(problem: Problem, tensors: Tensors, _: Code) -> PlanLaw:

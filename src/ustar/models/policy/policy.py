@@ -48,15 +48,16 @@ class Policy:
         self.tensors = checked.arrays
         self.controller = plant.controller(LAWS[kind](self.problem, checked, self._code))
         self.trust = read_trust(self.problem, checked)
+        self.operations = self.controller.law.operations + (20 * plant.operations if self.controller.guard.advance else 0)
 
     def with_trust(self, tensors: Mapping[str, Floats]) -> "Policy":
         checked, twin = Tensors(tensors), copy.copy(self)
         twin.tensors, twin.trust = self.tensors | checked.arrays, read_trust(self.problem, checked)
         return twin
 
-    def control(self, cases: Cases, hold: float) -> Answers:
-        """The policy alone, for rows that are already checked."""
-        controller, (count, size) = self.controller, cases.x.shape
+    def control(self, cases: Cases, hold: float, controller: Controller | None = None) -> Answers:
+        """The policy alone, or another controller in its place, for rows that are already checked."""
+        controller, (count, size) = controller or self.controller, cases.x.shape
         answers = Answers(np.empty((count, len(self.problem.u_names))), np.empty(count), np.empty(count, np.int64))
         work = np.empty(size + max(controller.scratch, self.trust.scratch))
         answer_rows(controller, self.trust, *cases, hold, *answers, work)

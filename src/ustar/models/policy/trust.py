@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ustar.models.arrays import Floats
-from ustar.models.compiled.kernel import dot, kernel
+from ustar.models.compiled.kernel import dot, entry, kernel
 from ustar.models.plant import Plant
 from ustar.models.policy.quadratic import locate, shortest
 from ustar.models.policy.tensors import Tensors
 from ustar.models.problem import Problem
+from ustar.models.simulation import Cases
 
 
 class Trust(NamedTuple):
@@ -96,3 +97,16 @@ def is_trusted(trust: Trust, plant: Plant, t: float, x: Floats, parameters: Floa
     if not trust.failed.shape[1]:
         return True
     return bool(_nearest(trust.passed, point, work) < trust.limits[1] * _nearest(trust.failed, point, work))
+
+
+@entry
+def _place_rows(trust: Trust, plant: Plant, cases: Cases, points: Floats, distances: Floats, work: Floats) -> None:
+    for row in range(len(points)):
+        distances[row] = place(trust, plant, cases.t[row], cases.x[row], cases.parameters[row], points[row], work)
+
+
+def points_of(trust: Trust, plant: Plant, cases: Cases) -> tuple[Floats, Floats]:
+    """Each case's point, and its distance from the centre."""
+    points, distances = np.empty((len(cases.t), len(trust.passed))), np.empty(len(cases.t))
+    _place_rows(trust, plant, cases, points, distances, np.empty(trust.scratch))
+    return points, distances

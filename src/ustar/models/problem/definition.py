@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,6 +45,11 @@ class Problem:
         return self._names(self.layout.controls)
 
     @cached_property
+    def names(self) -> dict[str, list[str]]:
+        """The order of everything that a caller sends and receives."""
+        return {"x": self.x_names, "u": self.u_names, "parameters": self.layout.parameters.names}
+
+    @cached_property
     def default_parameters(self) -> Floats:
         return self.layout.parameters.each("default")
 
@@ -60,6 +66,11 @@ class Problem:
     @property
     def has_pair_cost(self) -> bool:
         return self.layout.agents > 1 and not self.equations.pair_cost.is_zero()
+
+    @property
+    def must_stop(self) -> bool:
+        """With no horizon and no discount, a run that has stops is not over until it meets one."""
+        return bool(self.equations.stops) and math.isinf(self.horizon) and not self.discount
 
     @property
     def is_noisy(self) -> bool:

@@ -15,12 +15,11 @@ from ustar.models.policy.quadratic import homogeneous
 from ustar.models.problem import Problem
 from ustar.solvers.interface import Resources, SolverError
 from ustar.solvers.trajectory.expansion import expand
-from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import Origin, Plan, Planner, best_of, transcribe
+from ustar.solvers.trajectory.planner import Origin, Plan, Planner
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.transcription import Transcription
 
-_STEPS, _GUESSES, _CLOUD = 200, 8, 33
+_STEPS, _GUESSES, _CLOUD = 200, 24, 33
 _FLOOR = 0.02  # the damping of a free control across half its bounds, over the horizon, in spreads
 
 
@@ -44,14 +43,12 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     (transcription,) = planner.transcriptions
     extended = transcription
     if layout.parameters.size:
-        extended = transcribe(system.with_parameters_as_states(problem), problem, horizon / planner.steps)
+        extended = transcription.of_system(system.with_parameters_as_states(problem))
     curvatures, scale = _Curvatures(extended), extended.system.state_scale
     times, plans = np.linspace(0, horizon, planner.steps + 1), []
     for agent, x in enumerate(problem.start.centre.reshape(agents, n)):
         transcription.model = transcription.model._replace(constants=layout.constant_rows[agent, None].copy())
-        origin = Origin(0.0, x, problem.default_parameters)
-        search = planner.search(origin, planner.resting(origin, planner.steps), Effort(1e-5, 100), random)
-        if not (plan := best_of(search, 1 if resources.is_spent else _GUESSES)):
+        if not (plan := planner.best(Origin(0.0, x, problem.default_parameters), _GUESSES, random, resources.deadline)):
             raise SolverError("no trial run from the centre of start stayed finite")
         plans.append(plan)
     expansions = [expand(plan, extended) for plan in plans]

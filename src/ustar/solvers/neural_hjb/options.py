@@ -82,4 +82,5 @@ NEURAL_HJB = Solver(
         _many_coupled_controls,
     ),
     "ustar.solvers.neural_hjb.training:solve",
+    verdict_seconds=4.0,
 )

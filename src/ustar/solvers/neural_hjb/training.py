@@ -17,7 +17,7 @@ from ustar.solvers.neural_hjb.paper import PaperMethod
 
 _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the training at which the policy is offered, besides both ends
 _SNAPSHOT_EVERY = 20
-_RELAPSE = 3.0  # a median cost this many spreads above the best so far undoes the last steps
+_RELAPSE = 3.0  # a median cost this many times its usual scatter above the best so far undoes the last steps
 _PATIENCE = 50  # steps in a row without a finite gradient
 
 
@@ -42,22 +42,23 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
 
     yield Progress(stage, 0.0, candidate=policy())
     began, offers = clock(), list(_CANDIDATES)
-    snapshot, least, caution, typical_norm, failures = copy.deepcopy(value.state_dict()), math.inf, 1.0, math.inf, 0
+    snapshots, ceiling, caution, typical_norm, failures = [copy.deepcopy(value.state_dict())], math.inf, 1.0, math.inf, 0
     for step in range(chosen.steps):
         # Under a time limit the schedule runs by the clock, so that it still cools down.
         fraction = max(step / chosen.steps, (clock() - began) / max(resources.deadline - began, 1e-9))
         if fraction >= 1 or failures > _PATIENCE:
             break
         loss, costs = method.loss(fraction)
-        cost = float(costs.nan_to_num(math.inf, math.inf).median())
-        if cost > least + _RELAPSE * method.spread:
-            value.load_state_dict(snapshot)
+        low, cost, high = np.quantile(costs.nan_to_num(1e300, 1e300).cpu().numpy(), [0.25, 0.5, 0.75]).tolist()
+        if cost > ceiling:
+            snapshots = snapshots[:1]
+            value.load_state_dict(snapshots[0])
             optimiser.state.clear()
-            least, caution, typical_norm = math.inf, caution / 2, math.inf
+            ceiling, caution, typical_norm = math.inf, caution / 2, math.inf
             continue
-        if step % _SNAPSHOT_EVERY == 0 and cost < least + method.spread:
-            snapshot = copy.deepcopy(value.state_dict())
-        least = min(least, cost)
+        ceiling = min(ceiling, cost + _RELAPSE * (method.spread + high - low))
+        if step % _SNAPSHOT_EVERY == 0:
+            snapshots = [snapshots[-1], copy.deepcopy(value.state_dict())]
         optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         longest = 1.5 * typical_norm if options.preset == "default" else math.inf

@@ -18,7 +18,7 @@ from ustar.solvers.neural_hjb.base import Base
 from ustar.solvers.neural_hjb.options import Recipe
 
 _PAPER_RANK = 10
-_GAIN = 6.0
+_GAIN = 20.0
 
 
 class Table(NamedTuple):

@@ -71,7 +71,7 @@ def sensitivities(model: Model, path: Path, mode: int, damping: float) -> bool:
 @kernel
 def _descend(model: Model, path: Path, effort: Effort, tolerance: float, size: float, most: int) -> tuple[int, bool]:
     cost, penalty, _ = forward(model, path, 0.0, 0.0, SUM)
-    merit, damping, wait, patience = cost + penalty, 0.0, 0, 1
+    merit, damping, wait, patience, reach = cost + penalty, 0.0, 0, 1, 1.0
     for iteration in range(most):
         mode = CONVEX if wait else EXACT
         wait = max(wait - 1, 0)
@@ -83,18 +83,21 @@ def _descend(model: Model, path: Path, effort: Effort, tolerance: float, size: f
             continue
         stretch, first, second = _stretch(model, path, damping, size, effort.longest)
         slope, bend = slope + first, bend + second
-        length, gain, expected = 1.0, 0.0, -slope - bend
+        length, gain, expected = reach if mode == CONVEX and not stretch else 1.0, 0.0, -slope - bend
         small = tolerance * max(abs(cost), 1e-4 * size)
         while math.isfinite(slope) and length > 0.002 and clock() < effort.deadline:
             trial, penalty, _ = forward(model, path, length, stretch, SUM)
-            if merit - trial - penalty > -0.05 * length * (slope + length * bend):
+            if merit - trial - penalty > 0.05 * min(length, 1) * expected:
                 gain, cost, merit = merit - trial - penalty, trial, trial + penalty
                 _accept(path)
                 break
             length /= 2.5 if expected > small else 1000
         if expected <= small and damping <= 1 or 0 < gain < small / 10:
             return iteration + 1, True
-        if length == 1 and gain > 0:
+        if mode == CONVEX:
+            # Curvature that was made convex is too stiff: while the cost falls as if it were flat, step further.
+            reach = min(max(length * (2.5 if gain > -0.7 * length * slope else 0.6), 1.0), 100.0)
+        if length >= 1 and gain > 0:
             damping = damping / 8 if damping > _LEAST_DAMPING else 0.0
         elif mode == EXACT and length < 0.3:
             wait, patience = patience, min(patience + 1, 4)

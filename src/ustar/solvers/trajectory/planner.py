@@ -18,7 +18,7 @@ from ustar.solvers.trajectory.passes import Path
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, Ending, System
 from ustar.solvers.trajectory.transcription import Model, Transcription
 
-_MOST_SUBSTEPS, _MOST_STEPS = 4, 1000
+_MOST_SUBSTEPS, _MOST_STEPS, _ROUGH_STEPS = 4, 1000, 50
 _RUNGE_KUTTA_WORK = 60_000  # past this, its derivatives take too long to compile
 
 
@@ -35,6 +35,17 @@ class Guess(NamedTuple):
     u: Floats
     duration: float
     follow: bool
+
+    def resampled(self, steps: int) -> "Guess":
+        """The same path in another number of steps; each control is the mean over its step."""
+        if steps == len(self.u):
+            return self
+        at = np.linspace(0, len(self.u), steps + 1)
+        k = np.minimum(at.astype(int), len(self.u) - 1)
+        share = (at - k)[:, None]
+        effort = np.cumsum(self.u, axis=0)[k] - (1 - share) * self.u[k]
+        x = self.x[k] + share * (self.x[k + 1] - self.x[k])
+        return Guess(x, np.diff(effort, axis=0) * (steps / len(self.u)), self.duration, follow=True)
 
 
 @dataclass(frozen=True)
@@ -59,16 +70,23 @@ class Plan:
         return self.path.u[0]
 
     @property
+    def guess(self) -> Guess:
+        return Guess(self.x, self.u, self.duration, follow=True)
+
+    @property
+    def is_feasible(self) -> bool:
+        return self.breach <= 3 * FEASIBLE and math.isfinite(self.cost)
+
+    @property
     def rank(self) -> tuple[float, float]:
-        return max(self.breach, 3 * FEASIBLE), self.cost
+        return max(self.breach, 3 * FEASIBLE) if math.isfinite(self.cost) else math.inf, self.cost
 
 
 def systems_of(problem: Problem) -> list[System]:
-    """One for each way in which a run can end. With no horizon and no discount it has to reach a stop."""
+    """One for each way in which a run can end."""
     stops = problem.equations.stops
     endings = [Ending(k, piece) for k, stop in enumerate(stops) if stop.region for piece in range(len(stop.region.pieces))]
-    may_go_on = math.isfinite(problem.horizon) or problem.discount > 0 or not endings
-    return [System.of(problem, ending) for ending in [*endings, *[None] * may_go_on]]
+    return [System.of(problem, ending) for ending in [*endings, *[None] * (not problem.must_stop)]]
 
 
 def transcribe(system: System, problem: Problem, step: float) -> Transcription:
@@ -77,7 +95,12 @@ def transcribe(system: System, problem: Problem, step: float) -> Transcription:
     coupling = min(z.numel(), (ca.jacobian_sparsity(system.dynamics, z).nnz() / z.numel()) ** 2)
     if operations(system.dynamics) * coupling > _RUNGE_KUTTA_WORK:
         return Transcription(system, method=euler)
-    return Transcription(system, min(max(math.ceil(step * problem.pace.fastest), 1), _MOST_SUBSTEPS))
+    substeps = math.ceil(step * max(problem.pace.fastest, 0.1 / problem.step) - 1e-6)
+    return Transcription(system, min(substeps, _MOST_SUBSTEPS))
+
+
+def _least_steps(problem: Problem, span: float) -> int:
+    return math.ceil(span * problem.pace.fastest / _MOST_SUBSTEPS)
 
 
 class Planner:
@@ -88,8 +111,17 @@ class Planner:
 
     @classmethod
     def of(cls, problem: Problem, span: float, steps: int, systems: Sequence[System] | None = None) -> "Planner":
-        steps = min(max(steps, math.ceil(span * problem.pace.fastest / _MOST_SUBSTEPS)), _MOST_STEPS)
-        return cls(problem, span, steps, [transcribe(s, problem, span / steps) for s in systems or systems_of(problem)])
+        steps = min(max(steps, _least_steps(problem, span)), _MOST_STEPS)
+        return cls(problem, span, steps, [transcribe(s, problem, span / min(steps, _ROUGH_STEPS)) for s in systems or systems_of(problem)])
+
+    @property
+    def seconds(self) -> float:
+        """About how long one rough solve takes, from the size of the work, so that it is the same on every run."""
+        model = max((t.model for t in self.transcriptions), key=lambda model: model.states)
+        n, m = model.agents * model.states, model.agents * model.controls
+        own = model.agents * max(t.slopes.operations for t in self.transcriptions)
+        pairs = 300 * math.comb(model.agents, 2) * bool(model.pair.value)
+        return 1.5e-8 * max(_ROUGH_STEPS, _least_steps(self.problem, self.span)) * (1000 + own + pairs + (n + m) ** 2 * n)
 
     def remaining(self, t: float) -> float:
         return min(self.problem.horizon - t, self.span)
@@ -97,17 +129,17 @@ class Planner:
     def resting(self, origin: Origin, steps: int) -> Guess:
         agents = len(self.transcriptions[0].system.constants)
         u = np.tile(self.problem.layout.idle_control, (steps, agents))
-        return Guess(np.tile(origin.x, (steps + 1, 1)), u, self.remaining(origin.t), follow=False)
+        return Guess(np.tile(origin.x, (steps + 1, 1)), u, self.remaining(origin.t) / 2, follow=False)
 
     def improve(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> Plan:
         model = transcription.model
         path = Path.empty(model, np.linspace(0, 1, len(guess.x)), origin.parameters)
         path.knobs[ORIGIN], path.knobs[DURATION] = origin.t, self.remaining(origin.t)
         size = len(origin.x)
-        path.x[0, :, :size], path.x[0, :, size:], path.u[0] = guess.x, guess.duration, guess.u
+        path.x[0, :, :size], path.x[0, :, size:], path.u[0] = guess.x, min(guess.duration, self.remaining(origin.t)), guess.u
         path.x[0, 0, :size] = origin.x
         softness = effort.softness if transcription.is_smoothed else 0.0
-        effort = effort._replace(softness=softness, longest=self.problem.horizon - origin.t)
+        effort = effort._replace(softness=softness, longest=self.remaining(origin.t))
         cost, breach, _, converged = optimise(model, path, effort, guess.follow)
         return Plan(transcription, model, path, cost, breach, converged)
 
@@ -115,21 +147,37 @@ class Planner:
         """Plans without end, until the deadline: from `first` for each ending, then from shaken guesses."""
         best: Plan | None = None
         turn, endings = 0, len(self.transcriptions)
-        while clock() < effort.deadline:
+        while not turn or clock() < effort.deadline:
             transcription, guess = self.transcriptions[turn % endings], first
             if turn >= endings:
                 if best and math.isfinite(best.cost) and random.random() < 0.7:
-                    guess = Guess(best.x, best.u, best.duration, follow=True)
+                    guess = best.guess
                 guess = self._shaken(transcription, guess, random)
             elif not effort.scale and transcription.model.path.margins + transcription.model.pair.margins:
                 effort = effort._replace(scale=self._unconstrained_cost(transcription, origin, first, effort))
             plan = self.improve(transcription, origin, guess, effort)
             if best is None or plan.rank < best.rank:
                 best = plan
-                if plan.breach <= 3 * FEASIBLE:
+                if plan.is_feasible:
                     effort = effort._replace(scale=abs(plan.cost), give_up=plan.cost + 0.05 * abs(plan.cost))
             turn += 1
             yield plan
+
+    def best(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
+        """Search roughly, in few steps, then polish the winner. The deadline cuts only the search short."""
+        rough = min(self.steps, max(_ROUGH_STEPS, _least_steps(self.problem, self.span)))
+        first = first.resampled(rough) if first else self.resting(origin, rough)
+        found = []
+        for plan in self.search(origin, first, Effort(1e-5, 150), random):
+            found.append(plan)
+            if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else guesses):
+                break
+        winner = min(found, key=lambda plan: plan.rank)
+        if not math.isfinite(winner.cost):
+            return None
+        effort = Effort(softness=0.04, scale=abs(winner.cost), penalty=300.0)
+        polished = self.improve(winner.transcription, origin, winner.guess.resampled(self.steps), effort)
+        return polished if math.isfinite(polished.cost) else None
 
     def _unconstrained_cost(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> float:
         """A measure of cost for the penalties, where an idle first guess would overstate it many times."""
@@ -145,7 +193,7 @@ class Planner:
         share = np.linspace(0, 1, len(guess.x))[:, None]
         duration = guess.duration
         if system.free_duration:
-            duration = min(duration * math.exp(random.normal(0, 0.5)), self.span)
+            duration = duration * math.exp(random.normal(0, 0.5))
         moved = random.permutation(agents) < 2
         if np.isfinite(system.high - system.low).any() and random.random() < 0.5:
             size = guess.u.shape[1]
@@ -156,8 +204,3 @@ class Planner:
         bumps = np.sin(np.pi * share ** random.uniform(0.5, 1) * [1, 2]) * [1, 0.4]
         detour = bumps @ random.standard_normal((2, len(scale))) * scale * random.uniform(0.4, 1.2)
         return Guess(guess.x + detour, guess.u, duration, follow=True)
-
-
-def best_of(plans: Iterator[Plan], count: int) -> Plan | None:
-    found = [plan for _, plan in zip(range(count), plans, strict=False) if math.isfinite(plan.cost)]
-    return min(found, key=lambda plan: plan.rank, default=None)

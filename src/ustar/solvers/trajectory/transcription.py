@@ -45,7 +45,7 @@ class Transcription:
     """Owns the machine code that `model` points to."""
 
     def __init__(self, system: System, substeps: int = 1, method: Callable[..., Any] = runge_kutta) -> None:
-        self.system = system
+        self.system, self._scheme = system, (substeps, method)
         self._code = Code()
         s, x, u, parameters, constants, *_ = system.symbols
         rates = ca.Function("rates", [*system.symbols.own, system.knobs], [system.dynamics, system.running_cost])
@@ -80,6 +80,10 @@ class Transcription:
         self.is_smoothed = bool(
             ca.depends_on(column([system.dynamics, system.running_cost, system.terminal_cost, system.pair_cost]), system.knobs[SOFTNESS])
         )
+
+    def of_system(self, system: System) -> "Transcription":
+        """Another system in the same kind of steps."""
+        return Transcription(system, *self._scheme)
 
     def _pair_term(self) -> Term:
         """Both orders of a pair in one term."""

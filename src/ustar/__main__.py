@@ -1,0 +1,3 @@
+from ustar.app.cli import app
+
+app(prog_name="ustar")

@@ -1,0 +1,1 @@
+"""The service: HTTP routes, the job queue, the registry and the command line."""

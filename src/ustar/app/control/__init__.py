@@ -1,0 +1,1 @@
+"""Queries and simulations of warm policies."""

@@ -1,0 +1,1 @@
+"""Jobs: their rows, their queue, and the worker and child process that run them."""

@@ -1,0 +1,65 @@
+"""The process in which one job runs, so that a crash takes nothing else with it.
+
+It starts ahead of its job and loads torch while it waits. Its channel carries JSON messages, each followed
+by an artifact or by nothing.
+"""
+
+import importlib
+import json
+import math
+import os
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from ustar.app.processes import when_parent_exits
+from ustar.models.compiled.clock import clock
+from ustar.models.policy import artifact
+from ustar.models.problem import build_problem
+from ustar.solvers import driver, warm_up
+from ustar.solvers.catalogue import SOLVERS
+from ustar.solvers.interface import Progress, SolverError
+from ustar.solvers.verdict.judge import evaluate
+from ustar.solvers.verdict.report import EvaluationOptions
+
+_REPORT_SECONDS = 0.1
+
+
+def main(channel: Connection) -> None:
+    def send(message: dict[str, Any], payload: bytes = b"") -> None:
+        channel.send_bytes(json.dumps(message).encode())
+        channel.send_bytes(payload)
+
+    reported, stage = -math.inf, ""
+
+    def report(progress: Progress) -> None:
+        nonlocal reported, stage
+        if clock() - reported >= _REPORT_SECONDS or progress.stage != stage:
+            reported, stage = clock(), progress.stage
+            metrics = {name: value for name, value in progress.metrics.items() if math.isfinite(value)}
+            send({"progress": {"stage": progress.stage, "fraction": progress.fraction, **metrics}})
+
+    for solver in SOLVERS.values():
+        importlib.import_module(solver.generator.partition(":")[0])
+    warm_up.planning()
+    order, payload = json.loads(channel.recv_bytes()), channel.recv_bytes()
+    try:
+        if order["kind"] == "evaluate":
+            options = EvaluationOptions.read(order["options"])
+            send({"verdict": evaluate(artifact.load(payload)[0], options, report, order["began"]).model_dump()})
+        else:
+            solver, problem = SOLVERS[order["solver"]], build_problem(order["problem"])
+            chosen = solver.options.read(order["options"])
+            send({"policy": True}, driver.solve(problem, solver, chosen, order["device"], report, order["began"]))
+    except SolverError as error:
+        send({"error": str(error)})
+    except Exception as error:
+        traceback.print_exc()
+        send({"error": f"the solver crashed with {type(error).__name__}: {str(error)[:1000]}"})
+
+
+if __name__ == "__main__":
+    when_parent_exits(lambda: os._exit(1))
+    os.nice(10)  # queries come first
+    main(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Stored problems and shipped examples."""

@@ -1,0 +1,1 @@
+"""Versions of policies, their aliases and their artifacts."""

@@ -1,0 +1,1 @@
+"""What a caller may ask of a policy, checked and answered with no server involved."""

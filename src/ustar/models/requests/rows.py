@@ -1,0 +1,87 @@
+"""The times, states and parameters of a request, for one state or many."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import WithJsonSchema
+
+from ustar.models import limits
+from ustar.models.arrays import Floats
+from ustar.models.errors import InputError, pointer, show, unknown
+from ustar.models.problem import Problem
+from ustar.models.simulation import Cases
+
+_NUMBERS = {"type": "array", "items": {"type": "number"}}
+OneOrMany = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "number"}, _NUMBERS]})]
+Rows = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBERS, {"type": "array", "items": _NUMBERS}]})]
+
+_ROUNDING = 1e-6  # of the horizon; enough for a time that passed through single precision
+
+
+def numbers(source: Any, place: str) -> Floats:
+    """Finite numbers, in lists of even length."""
+    try:
+        array = np.asarray(source)
+    except ValueError:
+        array = np.asarray(None)
+    # numpy reads a boolean among numbers as one. Only a small request is searched for that.
+    if array.dtype.kind not in "fiu" or not np.isfinite(array).all() or (array.ndim == 1 and bool in map(type, source)):
+        _find_fault(source, place, 0)
+        raise InputError.at(place, "expected numbers, or lists of numbers of one length")
+    return array.astype(float, order="C", copy=False)
+
+
+def _find_fault(source: Any, place: str, depth: int) -> None:
+    if isinstance(source, list) and depth < 2:
+        for k, item in enumerate(source):
+            if isinstance(source[0], list) and (not isinstance(item, list) or len(item) != len(source[0])):
+                raise InputError.at(f"{place}/{k}", f"found {show(item)}; expected {show(source[0])} like the first")
+            _find_fault(item, f"{place}/{k}", depth + 1 if isinstance(source[0], list) else 2)
+    elif type(source) not in (int, float) or not abs(source) < np.inf:
+        raise InputError.at(place, f"found {show(source)}; expected a finite number")
+
+
+def rows_of(source: Any, place: str, names: list[str]) -> Floats:
+    """One row with a number for each of `names`, or a list of rows."""
+    array = numbers(source, place)
+    if array.ndim not in (1, 2) or array.shape[-1] != len(names):
+        found = f"rows of {array.shape[-1]}" if array.ndim == 2 else show(source)
+        listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+        raise InputError.at(place, f"found {found}; expected {len(names)} numbers ({listed}), or a list of such lists")
+    if array.size > limits.QUERY_NUMBERS:
+        raise InputError.at(place, f"found {array.size:,} numbers; the limit is {limits.QUERY_NUMBERS:,}")
+    return array
+
+
+def _for_each(source: Any, place: str, count: int) -> Floats:
+    array = numbers(source, place)
+    if array.shape not in ((), (count,)):
+        raise InputError.at(place, f"found {show(source)}; expected one number, or one for each of {count} state(s)")
+    return array
+
+
+def read_cases(problem: Problem, t: Any, x: Any, parameters: dict[str, Any] | None) -> tuple[Cases, bool]:
+    """Also says whether x was a list of states."""
+    states = rows_of(x, "/x", problem.x_names)
+    is_batch, states = states.ndim == 2, states.reshape(-1, states.shape[-1])
+    count, horizon = len(states), problem.horizon
+    times = np.empty(count)
+    if type(t) in (float, int) and 0 <= t <= horizon and t < np.inf:
+        times.fill(t)
+    elif t is None and horizon == np.inf:
+        times.fill(0)
+    elif t is None:
+        raise InputError.at("/t", f"the key 't' is required, since the horizon is finite ({horizon:g})")
+    else:
+        given, slack = _for_each(t, "/t", count), _ROUNDING * (horizon if horizon < np.inf else problem.hold)
+        for k in np.flatnonzero((given < -slack) | (given > horizon + slack))[:1]:
+            raise InputError.at(f"/t/{k}" if given.ndim else "/t", f"found {given.flat[k]:.9g}; expected 0 to {horizon:g}")
+        times[:] = given.clip(0, horizon)
+    values = np.empty((count, len(problem.default_parameters)))
+    values[:] = problem.default_parameters
+    for name, source in (parameters or {}).items():
+        known, place = problem.names["parameters"], pointer("parameters", name)
+        if name not in known:
+            raise InputError.at(place, unknown("parameter", name, known))
+        values[:, known.index(name)] = _for_each(source, place, count)
+    return Cases(times, states, values), is_batch

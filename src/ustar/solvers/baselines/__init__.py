@@ -1,0 +1,1 @@
+"""The classical solvers: direct, ilqr and lqr."""

@@ -1,0 +1,87 @@
+"""One loop for all solvers: it keeps the time limit and the best policy, then takes the verdict."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.compiled.clock import clock
+from ustar.models.policy import artifact
+from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.problem import Problem
+from ustar.models.simulation import Cases
+from ustar.solvers.interface import Options, Progress, Resources, Solver, SolverError
+from ustar.solvers.outcomes import draw_cases, fine_conditions, outcome, run_seconds
+from ustar.solvers.verdict.judge import judge
+
+_SOLVING = 0.9  # of the progress bar
+_VERDICT_SHARE = 0.12  # of a time limit
+_OVERHEAD = 1.0  # seconds for compiling the verdict's functions and for publishing
+_SELECTION_SECONDS = 0.15
+
+
+def solve(
+    problem: Problem,
+    solver: Solver,
+    options: Options,
+    device: str = "auto",
+    report: Callable[[Progress], None] = lambda progress: None,
+    began: float | None = None,
+) -> bytes:
+    """The artifact of the best policy found, with its verdict. `began` is when the job did, on the `clock`."""
+    began = clock() if began is None else began
+    limit = options.time_limit or math.inf
+    checking = min(solver.verdict_seconds, _VERDICT_SHARE * limit)
+    resources = Resources(device, began + limit - min(checking + _OVERHEAD, limit / 2))
+    best, metrics = _Best(options.seed), dict[str, float]()
+    for progress in solver.solve(GuardedPlant(problem), options, resources):
+        metrics |= progress.metrics
+        report(replace(progress, fraction=_SOLVING * progress.fraction, candidate=None))
+        if progress.candidate:
+            best.consider(progress.candidate)
+    if best.policy is None:
+        raise SolverError("the solver ended without a policy")
+    training = {name: value for name, value in metrics.items() if math.isfinite(value)} | {"seconds": round(clock() - began, 2)}
+    origin = artifact.Origin.read(
+        {"solver": solver.name, "options": options.model_dump(exclude_none=True), "seed": options.seed, "training": training}
+    )
+    policy, _ = artifact.load(artifact.save(best.policy, origin))
+    verdict, trusting = judge(
+        policy,
+        options.seed,
+        checking,
+        lambda fraction: report(Progress("taking the verdict", _SOLVING + (1 - _SOLVING) * fraction)),
+        deadline=began + limit - min(0.4, limit / 10),
+    )
+    if verdict.starts.diverged == verdict.starts.runs:
+        raise SolverError("the policy diverged: no run from start stayed finite")
+    return artifact.save(trusting, origin.model_copy(update={"verdict": verdict.model_dump()}))
+
+
+class _Best:
+    """Keeps the candidate that does better, case by case, on a fixed set that the verdict never sees."""
+
+    def __init__(self, seed: int) -> None:
+        self.policy: Policy | None = None
+        self._random = np.random.default_rng([seed, 1])
+        self._cases: Cases | None = None
+        self._costs: Floats | None = None
+
+    def consider(self, candidate: Policy) -> None:
+        if self.policy is None:
+            self.policy = candidate
+            return
+        costs = self._score(candidate)
+        held = self._score(self.policy) if self._costs is None else self._costs
+        with np.errstate(invalid="ignore"):
+            change = np.nan_to_num((costs - held) / (np.abs(costs) + np.abs(held)))
+        change += np.isinf(costs).astype(float) - np.isinf(held)
+        self.policy, self._costs = (candidate, costs) if change.mean() <= 0 else (self.policy, held)
+
+    def _score(self, policy: Policy) -> Floats:
+        if self._cases is None:
+            count = int(np.clip(_SELECTION_SECONDS / run_seconds(policy) / 2, 2, 64))
+            self._cases = Cases.join(*draw_cases(policy, self._random, count, count))
+        return outcome(policy.problem, policy.simulate(self._cases, fine_conditions(policy, 0)))

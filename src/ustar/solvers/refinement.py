@@ -1,0 +1,91 @@
+"""Online optimisation, within a deadline, for states that a policy does not cover."""
+
+import math
+import zlib
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.compiled.clock import clock
+from ustar.models.plant import confined
+from ustar.models.policy.controller import INFEASIBLE, REFINED, UNTRUSTED
+from ustar.models.policy.policy import Answers, Policy
+from ustar.models.requests.control import Query
+from ustar.models.simulation import Cases, Conditions
+from ustar.solvers.baselines.options import ILQR
+from ustar.solvers.outcomes import outcome
+from ustar.solvers.trajectory.ilqr import Effort
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.tracking import checked_cost, follower, guess_from, origin_of
+
+_STEPS, _STATIONARY_STEPS = 50, 100
+_SAMPLES = 400  # the most in the policy's own rollout
+_GUESSES = 24
+_LEAST_SHARE = 0.004  # seconds; with less for each row, the first rows take it and the rest go without
+_SAFETY = 0.0004  # seconds kept for the answer
+
+
+class Improvement(NamedTuple):
+    row: int
+    u: Floats
+    value: float
+    status: int
+
+
+def rows_to_refine(query: Query, answers: Answers) -> list[int]:
+    statuses = enumerate(answers.status.tolist())
+    return [row for row, status in statuses if status == UNTRUSTED or (query.always and status != INFEASIBLE)]
+
+
+class Refiner:
+    def __init__(self, policy: Policy) -> None:
+        steps = _STEPS if math.isfinite(policy.problem.horizon) else _STATIONARY_STEPS
+        self._policy, self._planner = policy, Planner.of(policy.problem, policy.span, steps)
+
+    @classmethod
+    def of(cls, policy: Policy) -> "Refiner | None":
+        """None where open-loop optimisation cannot stand for the problem, as under noise."""
+        return None if ILQR.check(policy.problem) else cls(policy)
+
+    def refine(self, query: Query, answers: Answers, rows: list[int], deadline: float, found: Callable[[Improvement], None]) -> None:
+        """Report each row as soon as it is improved or confirmed."""
+        deadline -= _SAFETY
+        for done, row in enumerate(rows):
+            if (left := deadline - clock()) <= 0:
+                return
+            until = min(clock() + max(left / (len(rows) - done), _LEAST_SHARE), deadline)
+            if better := self._refine(query.cases.take(slice(row, row + 1)), query.hold, answers.u[row], until):
+                found(Improvement(row, *better, REFINED))
+
+    def _refine(self, case: Cases, hold: float, own_u: Floats, deadline: float) -> tuple[Floats, float] | None:
+        policy, planner, began = self._policy, self._planner, clock()
+        problem = policy.problem
+        case = case._replace(t=case.t * math.isfinite(problem.horizon), x=confined(policy.plant.plant, case.x))
+        origin = origin_of(case, 0)
+        remaining = planner.remaining(origin.t)
+        if remaining < 1e-6 * hold:
+            return None
+        sample = max(hold, remaining / _SAMPLES)
+        runs = policy.simulate(case, Conditions(sample, max(problem.step, sample / 4), remaining, deadline=deadline))
+        own_cost, guess = float(outcome(problem, runs)[0]), guess_from(problem, runs, 0)
+        # Checking a plan takes no longer than that rollout did.
+        effort = Effort(1e-5, 100, scale=abs(own_cost) if math.isfinite(own_cost) else 0.0, deadline=deadline - (clock() - began) - _SAFETY)
+        steps = min(planner.steps, math.ceil(remaining / hold - 1e-6))
+        random = np.random.default_rng(zlib.crc32(origin.x.tobytes()))
+        search = planner.search(origin, guess.resampled(steps) if guess else planner.resting(origin, steps), effort, random)
+        plans = [plan for plan in islice(search, _GUESSES) if math.isfinite(plan.cost)]
+        for plan in sorted(plans, key=lambda plan: plan.rank)[:3]:
+            if plan.cost >= own_cost:
+                break
+            if (cost := checked_cost(policy.plant, plan, case, deadline)) < own_cost:
+                answer = policy.control(case, hold, follower(policy.plant, plan))
+                if answer.status[0] != INFEASIBLE:
+                    return answer.u[0], cost
+            if clock() > deadline:
+                return None
+        if any(plan.converged for plan in plans) and math.isfinite(own_cost):
+            return own_u, own_cost
+        return None

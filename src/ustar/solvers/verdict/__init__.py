@@ -1,0 +1,1 @@
+"""How good a policy is, and where it can be trusted."""

@@ -1,0 +1,171 @@
+"""The verdict: closed-loop runs of a policy alone, on fresh starts and shocks, beside its references."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ustar.models.arrays import Floats
+from ustar.models.compiled.clock import clock
+from ustar.models.plant import TOLERANCE
+from ustar.models.policy.controller import INFEASIBLE, TRUSTED
+from ustar.models.policy.policy import Policy
+from ustar.models.simulation import Cases, Conditions, Runs
+from ustar.solvers.interface import Progress
+from ustar.solvers.outcomes import NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
+from ustar.solvers.verdict.calibration import calibrate
+from ustar.solvers.verdict.references import Optimum, baselines
+from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grade
+
+_GROUPS = ("starts", "shocks")
+_FEWEST, _MOST = 4, 128  # cases in each group
+_CLOSE = 0.10  # a case passes within this share of the best known cost
+_NEGLIGIBLE = 0.05  # of the usual cost from a start: the least that a share is taken of
+_EVALUATION_SECONDS = 3600.0
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One controller on every case. `costs` has a column for each path of the noise."""
+
+    runs: Runs
+    costs: Floats
+    breached: np.ndarray
+    diverged: np.ndarray
+    unfinished: np.ndarray
+
+    @classmethod
+    def of(cls, policy: Policy, cases: Cases, conditions: Conditions) -> "_Trial":
+        count, paths = len(cases.t), NOISY_PATHS if policy.problem.is_noisy else 1
+        runs = policy.simulate(cases.take(np.tile(np.arange(count), paths)), conditions)
+        lost = unfinished(policy.problem, runs)
+        flags = (flag.reshape(paths, count).any(axis=0) for flag in (runs.breach > TOLERANCE, runs.diverged, lost))
+        return cls(runs, np.where(lost, np.inf, runs.cost).reshape(paths, count).T, *flags)
+
+    @property
+    def cost(self) -> Floats:
+        return np.asarray(self.costs.mean(axis=1))
+
+
+def evaluate(policy: Policy, options: EvaluationOptions, report: Callable[[Progress], None], began: float) -> Verdict:
+    """A longer verdict on a stored policy, with its trust as it is."""
+    seconds = options.time_limit or _EVALUATION_SECONDS
+    return judge(
+        policy,
+        options.seed,
+        seconds,
+        lambda fraction: report(Progress("taking the verdict", fraction)),
+        began + 0.95 * seconds,
+        options.runs,
+    )[0]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def judge(
+    policy: Policy, seed: int, seconds: float, report: Callable[[float], None], deadline: float, runs: int | None = None
+) -> tuple[Verdict, Policy]:
+    """With as many cases as should fit in `seconds`, up to `runs`. Without `runs`, also calibrates the trust."""
+    began, random = clock(), np.random.default_rng([seed, 2 if runs is None else 3])
+    report(0.0)
+    optimum, rivals = Optimum(policy, seconds), baselines(policy)
+    each = optimum.seconds + run_seconds(policy) * 2 * (NOISY_PATHS if policy.problem.is_noisy else 1)
+    count = min(max(int(seconds / each / 2.25), _FEWEST), runs or _MOST)
+    drawn = draw_cases(policy, random, count, count, 0 if runs else count // 4)
+    cases, group = Cases.join(*drawn), np.repeat(np.arange(3), [len(part.t) for part in drawn])
+    conditions = fine_conditions(policy, int(random.integers(2**32)))
+    answers, trial = policy.control(cases, policy.hold), _Trial.of(policy, cases, conditions)
+    others = {name: _Trial.of(rival, cases, conditions) for name, rival in rivals.items()}
+    counted = answers.status != INFEASIBLE
+
+    reference = np.full(len(group), np.nan)
+    if optimum.planner:
+        # The groups take turns, so that a deadline thins them all alike.
+        turns = np.argsort(np.concatenate([np.linspace(0, 1, len(part.t)) for part in drawn]), kind="stable")
+        for done, row in enumerate(turns[counted[turns]]):
+            if clock() > deadline and done >= 2 * _FEWEST:
+                break
+            reference[row] = optimum.cost(cases, trial.runs, row, random, deadline)
+            report(done / len(turns))
+    if runs is None:
+        checked = counted & ~np.isnan(reference) if optimum.planner else counted
+        passed = _passed(trial, others, reference, answers.value, group == 0) & checked
+        policy = calibrate(policy, cases, trial.runs, passed, checked)
+    trusted = policy.control(cases, policy.hold).status == TRUSTED
+    groups = {
+        name: _summary(counted & (group == k), trial, others, reference, answers.value, trusted)
+        for k, name in enumerate(_GROUPS)
+    }
+    mark, reasons = grade(groups)
+    verdict = Verdict(
+        grade=mark,
+        reasons=reasons,
+        reference=optimum.note,
+        infeasible_cases=int((~counted & (group < 2)).sum()),
+        query_microseconds=_query_microseconds(policy, cases),
+        seconds=round(clock() - began, 2),
+        **groups,
+    )
+    return verdict, policy
+
+
+def _chance(samples: Floats) -> float:
+    """Half the width of the 95% interval of the samples' mean."""
+    count = samples.size
+    return float(stdtrit(count - 1, 0.975) * samples.std(ddof=1) / math.sqrt(count)) if count > 1 else 0.0
+
+
+def _passed(trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, starts: np.ndarray) -> np.ndarray:
+    """Close to the best known cost. With no reference, the value must also have foretold the cost."""
+    cost, paths = trial.cost, trial.costs.shape[1]
+    best = np.fmin.reduce([reference, cost, *(np.where(other.breached, np.inf, other.cost) for other in others.values())])
+    usual = np.abs(best[starts & np.isfinite(best)])
+    allowed = _CLOSE * np.maximum(np.abs(best), _NEGLIGIBLE * np.median(usual) if len(usual) else 0)
+    allowed += 3 * trial.costs.std(axis=1) / math.sqrt(paths)
+    foretold = np.isfinite(reference) | (np.abs(value - cost) <= allowed)
+    return np.asarray((cost - best <= allowed) & foretold & ~trial.breached)
+
+
+def _summary(rows: np.ndarray, trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, trusted: np.ndarray) -> Group:
+    if not rows.any():
+        return Group(runs=0)
+    cost, size = trial.cost[rows], abs(trial.cost[rows].mean()) + 1e-300
+    error = value[rows] - cost
+    is_noisy = trial.costs.shape[1] > 1
+    figures = {"cost": cost.mean(), "value_error": (abs(error.mean()) if is_noisy else np.abs(error).mean()) / size}
+    figures |= {f"{name}_cost": other.cost[rows].mean() for name, other in others.items()}
+    losses = [(trial.costs - other.costs)[rows] for other in others.values() if not other.breached[rows].any()]
+    beyond_chance = [(loss.mean() - is_noisy * _chance(loss)) / size for loss in losses if np.isfinite(loss).all()]
+    if (known := np.isfinite(reference[rows]) & np.isfinite(cost)).any():
+        ours, best = cost[known], reference[rows][known]
+        unit = abs(best.mean()) + 1e-300
+        gap = (ours - best).mean() / unit
+        figures |= {
+            "reference_cost": best.mean(),
+            "gap": gap,
+            "gap_error": _chance(ours - best - gap * best * np.sign(best.mean())) / unit,
+            "worst_gap": ((ours - best) / np.maximum(np.abs(best), _NEGLIGIBLE * unit)).max(),
+        }
+    return Group.read(
+        {name: finite(figure) for name, figure in figures.items()}
+        | {
+            "runs": int(rows.sum()),
+            "loss_to_baseline": finite(max([0.0, *beyond_chance])),
+            "breaches": int(trial.breached[rows].sum()),
+            "diverged": int(trial.diverged[rows].sum()),
+            "unfinished": int(trial.unfinished[rows].sum()),
+            "trusted": float(trusted[rows].mean()),
+        }
+    )
+
+
+def _query_microseconds(policy: Policy, cases: Cases) -> float:
+    """The median time of one control, from Python."""
+    times = []
+    for row in range(min(len(cases.t), 50)):
+        case = cases.take([row])
+        began = clock()
+        policy.control(case, policy.hold)
+        times.append(clock() - began)
+    return round(1e6 * float(np.median(times)), 1)

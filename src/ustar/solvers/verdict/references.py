@@ -1,0 +1,60 @@
+"""What a policy is measured against: multi-start iLQR, zero control and `lqr`."""
+
+import math
+
+import numpy as np
+
+from ustar.models.arrays import Floats
+from ustar.models.policy.policy import Policy
+from ustar.models.simulation import Cases, Runs
+from ustar.solvers.baselines.lqr import lqr_policy
+from ustar.solvers.baselines.options import ILQR, LQR
+from ustar.solvers.interface import SolverError
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.tracking import checked_cost, guess_from, origin_of
+
+_STEPS, _GUESSES, _FEWEST_GUESSES = 100, 8, 2
+_POLISH = 2  # rough solves that the last, finer one costs
+_FEWEST_CASES = 8
+
+
+class Optimum:
+    """`seconds` is the estimate for one case. With no `planner` there is no reference, and `note` says why."""
+
+    def __init__(self, policy: Policy, budget: float) -> None:
+        self._policy, self.seconds = policy, 0.0
+        self.planner: Planner | None = None
+        if faults := ILQR.check(policy.problem):
+            self.note = f"none: {faults[0].detail}"
+            return
+        planner = Planner.of(policy.problem, policy.span, _STEPS)
+        each = planner.seconds * len(planner.transcriptions)
+        if each * (_FEWEST_GUESSES + _POLISH) * _FEWEST_CASES > max(10 * budget, 10):
+            self.note = "none: iLQR takes too long on a problem of this size; evaluate the version for one"
+            return
+        self._guesses = int(np.clip(budget / each / _FEWEST_CASES - _POLISH, _FEWEST_GUESSES, _GUESSES))
+        self.planner, self.seconds = planner, each * (self._guesses + _POLISH)
+        self.note = f"ilqr from {self._guesses} first guesses, the policy's own run among them"
+
+    def cost(self, cases: Cases, runs: Runs, row: int, random: np.random.Generator, deadline: float) -> float:
+        """Infinite where no feasible plan was found."""
+        assert self.planner
+        policy = self._policy
+        plan = self.planner.best(origin_of(cases, row), self._guesses, random, deadline, guess_from(policy.problem, runs, row))
+        return checked_cost(policy.plant, plan, cases.take([row])) if plan else math.inf
+
+
+def baselines(policy: Policy) -> dict[str, Policy]:
+    """Each gets the same projection as the policy, so that it too keeps the constraints."""
+    problem = policy.problem
+    size, count = len(problem.x_names), len(problem.u_names)
+    d = size + problem.layout.parameters.size + 1
+    shapes = {"centres": (2, size), "bends": (2, size), "matrices": (2, 1, d, d), "gains": (2, count, d)}
+    tensors: dict[str, Floats] = {name: np.zeros(shape) for name, shape in shapes.items()}
+    tensors |= {"times": np.arange(2.0), "defaults": problem.default_parameters}
+    tensors["controls"] = np.tile(problem.layout.idle_control, (2, problem.layout.agents))
+    found = {"zero_control": Policy(policy.plant, "plan", tensors, policy.hold, policy.span)}
+    try:
+        return found if LQR.check(problem) else found | {"lqr": lqr_policy(policy.plant, 0)}
+    except SolverError:
+        return found

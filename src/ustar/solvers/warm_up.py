@@ -1,0 +1,42 @@
+"""Compiles the kernels, or loads them from disk, before a job or a query needs them."""
+
+import numpy as np
+
+from ustar.models.plant import confined
+from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.policy.trust import points_of
+from ustar.models.problem import Problem, read_problem
+from ustar.models.simulation import Conditions
+from ustar.solvers import scenarios
+from ustar.solvers.trajectory.expansion import expand
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.tracking import origin_of
+
+
+def _smallest_problem() -> Problem:
+    return read_problem("{states: [x], controls: [u], dynamics: {x: u}, running_cost: u^2, horizon: 1, start: {mean: 0}}")
+
+
+def serving() -> None:
+    plant = GuardedPlant(_smallest_problem())
+    case = scenarios.nominal(plant.problem)
+    shared = {"centres": (2, 1), "bends": (2, 1), "matrices": (2, 1, 2, 2), "defaults": (0,)}
+    network = {"first": (3, 1), "hidden": (0, 1, 1), "biases": (1, 1), "output": (1,), "log_cosh": (1,)}
+    kinds = {
+        "neural": shared | network | {"hessians": (2, 1, 1), "controls": (2, 1, 1), "floor": (1,)},
+        "plan": shared | {"controls": (2, 1), "gains": (2, 1, 2)},
+    }
+    plant.allowed(*case)
+    for kind, shapes in kinds.items():
+        tensors = {name: np.zeros(shape) for name, shape in shapes.items()} | {"times": np.arange(2.0)}
+        policy = Policy(plant, kind, tensors, 1.0, 1.0)
+        policy.simulate(case, Conditions(1.0, 1.0))
+        policy.control(case, 1.0)
+    points_of(policy.trust, plant.plant, case._replace(x=confined(plant.plant, case.x)))
+
+
+def planning() -> None:
+    problem = _smallest_problem()
+    plan = Planner.of(problem, 1.0, 2).best(origin_of(scenarios.nominal(problem), 0), 1, np.random.default_rng(0))
+    assert plan
+    expand(plan, plan.transcription)
