@@ -57,4 +57,4 @@ async def handle(_: Request, error: Exception) -> JSONResponse:
 
 def install(app: FastAPI) -> None:
     for kind in (RequestValidationError, InputError, ApiError, HTTPException, sa.exc.OperationalError, Exception):
-        app.add_exceptionhandler(kind, handle)
+        app.add_exception_handler(kind, handle)

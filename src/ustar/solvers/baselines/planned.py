@@ -18,22 +18,22 @@ from ustar.solvers.baselines.options import DirectOptions, IlqrOptions
 from ustar.solvers.interface import Progress, Resources, SolverError
 from ustar.solvers.trajectory.expansion import expand
 from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import Plan, Planner
+from ustar.solvers.trajectory.planner import MOST_STEPS, Guess, Origin, Plan, Planner, least_steps
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.tracking import origin_of
 from ustar.solvers.trajectory.transcription import Transcription
 
 _NO_PLAN = "no trial run from the start stayed finite"
-_PROBES, _DOUBLINGS = 5, 8
+_PROBES, _DOUBLINGS = 8, 8
 _TAIL = 0.003  # the share of a settled plan's cost that may fall in its last third
 _STATIONARY_PLANS = 32
-_SEARCH_SECONDS = 30.0  # by the planner's estimate; a large problem gets fewer guesses
+_SEARCH_SECONDS = 15.0  # by the planner's estimate; a large problem gets fewer guesses
 
 
 def solve_direct(plant: GuardedPlant, options: DirectOptions, resources: Resources) -> Iterator[Progress]:
     problem, random = plant.problem, np.random.default_rng(options.seed)
     yield Progress("optimising", 0.0)
-    steps = max(_held_steps(problem, options.steps), math.ceil(2 * problem.horizon * problem.pace.fastest))
+    steps = max(min(options.steps, math.ceil(problem.horizon / problem.hold - 1e-6)), math.ceil(2 * problem.horizon * problem.pace.fastest))
     transcription = Transcription(System.of(problem), method=euler)
     planner, origin = Planner(problem, problem.horizon, steps, [transcription]), origin_of(scenarios.nominal(problem), 0)
     guess = planner.resting(origin, steps)
@@ -52,7 +52,7 @@ def solve_ilqr(plant: GuardedPlant, options: IlqrOptions, resources: Resources) 
     yield Progress("planning", 0.0)
     cases = scenarios.nominal(problem)
     if math.isfinite(problem.horizon):
-        planner = Planner.of(problem, problem.horizon, _held_steps(problem, options.steps))
+        planner = Planner.of(problem, problem.horizon, options.steps)
         if not plant.allowed(*cases)[0]:
             cases = scenarios.starts(plant, random, 1)
     else:
@@ -61,10 +61,15 @@ def solve_ilqr(plant: GuardedPlant, options: IlqrOptions, resources: Resources) 
         planner = _settling_planner(problem, cases, options, random, resources.deadline)
     guesses = int(np.clip(_SEARCH_SECONDS / planner.seconds / len(cases.t), 1, options.starts))
     plans: list[Plan] = []
+    lone = None
+    if problem.layout.agents > 1:
+        lone = Planner.of(problem, planner.span, planner.steps, [planner.transcriptions[0].system.alone()])
     for row in range(len(cases.t)):
         if plans and clock() > resources.deadline:
             break
-        if plan := planner.best(origin_of(cases, row), guesses, random, resources.deadline):
+        origin = origin_of(cases, row)
+        first = _side_by_side(lone, origin, options.starts, random, resources.deadline) if lone else None
+        if plan := planner.best(origin, guesses, random, resources.deadline, first):
             plans.append(plan)
         yield Progress("planning", (row + 1) / len(cases.t), {"plans": len(plans)})
     if not plans:
@@ -73,8 +78,14 @@ def solve_ilqr(plant: GuardedPlant, options: IlqrOptions, resources: Resources) 
     yield Progress("planning", 1.0, {"plan_cost": plans[0].cost, "plans": len(sound)}, _policy(plant, sound, planner.span))
 
 
-def _held_steps(problem: Problem, steps: int) -> int:
-    return min(steps, math.ceil(problem.horizon / problem.hold - 1e-6))
+def _side_by_side(lone: Planner, origin: Origin, guesses: int, random: np.random.Generator, deadline: float) -> Guess | None:
+    """Each agent's best plan as if it were alone. Guesses for all at once would seldom get every agent right."""
+    states, found = origin.x.reshape(lone.problem.layout.agents, -1), []
+    for agent, x in enumerate(states):
+        if not (plan := lone.for_agent(agent).best(origin._replace(x=x), guesses, random, deadline)):
+            return None
+        found.append(plan.guess.resampled(lone.steps))
+    return found[0]._replace(x=np.hstack([guess.x for guess in found]), u=np.hstack([guess.u for guess in found]))
 
 
 def _settling_planner(problem: Problem, cases: Cases, options: IlqrOptions, random: np.random.Generator, deadline: float) -> Planner:
@@ -84,14 +95,16 @@ def _settling_planner(problem: Problem, cases: Cases, options: IlqrOptions, rand
         if not plan or not plan.is_feasible:
             return False
         costs = np.abs(plan.path.costs)
-        return plan.duration < 0.6 * span if plan.model.free_duration else costs[2 * len(costs) // 3 :].sum() <= _TAIL * costs.sum() + 1e-300
+        return plan.duration < (0.4 if problem.must_stop else 0.8) * span if plan.model.free_duration else costs[2 * len(costs) // 3 :].sum() <= _TAIL * costs.sum() + 1e-300
 
     for doubling in range(_DOUBLINGS):
         span = 200 * problem.step * 2**doubling
-        planner = Planner.of(problem, span, min(options.steps, math.ceil(span / problem.hold)))
+        planner = Planner.of(problem, span, options.steps)
         plans = [planner.best(origin_of(cases, -row), 4, random, deadline) for row in range(1, _PROBES + 1)]
-        if sum(is_settled(plan, span) for plan in plans) >= _PROBES - 1 or clock() > deadline:
+        if sum(is_settled(plan, span) for plan in plans) >= 0.7 * _PROBES or clock() > deadline:
             return planner
+        if 2 * least_steps(problem, span) > MOST_STEPS:
+            break
     raise SolverError(f"plans neither settle nor reach a stop within {span:g} time units; give a horizon or a discount")
 
 

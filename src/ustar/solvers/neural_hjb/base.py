@@ -4,7 +4,7 @@ Its curvature is Riccati's for the costs' median curvature around that path. The
 obstacle, whose local curvature would pin every state to the one path.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import casadi as ca
 import numpy as np
@@ -15,7 +15,7 @@ from ustar.models.policy.quadratic import homogeneous
 from ustar.models.problem import Problem
 from ustar.solvers.interface import Resources, SolverError
 from ustar.solvers.trajectory.expansion import expand
-from ustar.solvers.trajectory.planner import Origin, Plan, Planner
+from ustar.solvers.trajectory.planner import MOST_STEPS, Origin, Plan, Planner
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.transcription import Transcription
 
@@ -38,8 +38,8 @@ class Base:
 def find_base(problem: Problem, random: np.random.Generator, resources: Resources) -> Base:
     layout, horizon = problem.layout, problem.horizon
     n, agents = layout.states.size, layout.agents
-    system = System.of(problem).alone()
-    planner = Planner.of(problem, horizon, _STEPS, [system])
+    system = replace(System.of(problem).alone(), margins=ca.SX(0, 1))
+    planner = Planner.of(replace(problem, hold=horizon / MOST_STEPS), horizon, _STEPS, [system])
     (transcription,) = planner.transcriptions
     extended = transcription
     if layout.parameters.size:
@@ -47,8 +47,7 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     curvatures, scale = _Curvatures(extended), extended.system.state_scale
     times, plans = np.linspace(0, horizon, planner.steps + 1), []
     for agent, x in enumerate(problem.start.centre.reshape(agents, n)):
-        transcription.model = transcription.model._replace(constants=layout.constant_rows[agent, None].copy())
-        if not (plan := planner.best(Origin(0.0, x, problem.default_parameters), _GUESSES, random, resources.deadline)):
+        if not (plan := planner.for_agent(agent).best(Origin(0.0, x, problem.default_parameters), _GUESSES, random, resources.deadline)):
             raise SolverError("no trial run from the centre of start stayed finite")
         plans.append(plan)
     expansions = [expand(plan, extended) for plan in plans]

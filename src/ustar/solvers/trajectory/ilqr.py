@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from ustar.models.compiled.clock import clock
 from ustar.models.compiled.kernel import copy, entry, fill, kernel
-from ustar.solvers.trajectory.passes import CONVEX, EXACT, SUM, TRACK, UPDATE, Path, backward, forward
+from ustar.solvers.trajectory.passes import CONVEX, EXACT, SUM, TRACK, UPDATE, Path, backward, forward, knot_terms
 from ustar.solvers.trajectory.system import PENALTY, SOFTNESS
 from ustar.solvers.trajectory.transcription import Model
 
 FEASIBLE = 1e-3  # a breach of this many state scales is left to the projection
 SHARPEST = 0.01
+_CORNER = 0.05
 _ROUNDS = 16
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e6
 
@@ -27,20 +28,20 @@ class Effort(NamedTuple):
 
 
 @entry
-def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[float, float, int, bool]:
+def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[float, float, bool]:
     """Improve the plan in `path`, from its controls or, if `follow`, from a run that follows its states.
 
-    Returns the cost, the deepest breach, the iterations, and whether it converged.
+    Returns the cost, the deepest breach, and whether it converged.
     """
     knobs = path.knobs
     knobs[SOFTNESS] = max(effort.softness, SHARPEST)
     for k in range(len(path.multipliers)):
         fill(path.multipliers[k], 0.0, path.multipliers.shape[1])
     if follow and math.isnan(backward(model, path, TRACK, 0.0, 0.0, effort.deadline)[0]):
-        return math.inf, math.inf, 0, False
+        return math.inf, math.inf, False
     cost, _, breach = forward(model, path, 1.0 if follow else 0.0, 0.0, SUM)
     if math.isinf(cost):
-        return cost, math.inf, 0, False
+        return cost, math.inf, False
     _accept(path)
     size, previous, used = (effort.scale or abs(cost)) or 1.0, math.inf, 0
     knobs[PENALTY] = effort.penalty * size
@@ -52,13 +53,13 @@ def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[fl
         used += count
         cost, _, breach = forward(model, path, 0.0, 0.0, UPDATE)
         if last and breach <= FEASIBLE:
-            return cost, breach, used, converged
+            return cost, max(breach, _tunnelling(model, path)), converged
         if used >= effort.iterations or clock() > effort.deadline or cost > effort.give_up:
             break
         if breach > max(FEASIBLE, previous / 4):
             knobs[PENALTY] *= 5
         knobs[SOFTNESS], previous = max(knobs[SOFTNESS] / 4, SHARPEST), breach
-    return cost, breach, used, False
+    return cost, max(breach, _tunnelling(model, path)), False
 
 
 @entry
@@ -118,6 +119,20 @@ def _stretch(model: Model, path: Path, damping: float, size: float, longest: flo
     curvature = abs(value[n * (n + 1) - 2]) + (0.01 + damping) * size / duration**2
     stretch = min(max(-slope / curvature, -duration / 2), duration / 2, longest - duration)
     return stretch, slope * stretch, curvature * stretch**2 / 2
+
+
+@kernel
+def _tunnelling(model: Model, path: Path) -> float:
+    """How deep the plan goes into an obstacle between its knots, beyond the corner that any chord cuts."""
+    x, n = path.x[0], path.x.shape[2]
+    totals, between, work = path.work, path.work[3:], path.work[n + 3 :]
+    fill(totals, 0.0, 3)
+    for k in range(1, len(path.grid) - 2 if path.multipliers.shape[1] else 0):
+        for quarter in range(1, 4):
+            for a in range(n):
+                between[a] = x[k, a] + (x[k + 1, a] - x[k, a]) * quarter / 4
+            knot_terms(model, path, k, between, SUM, totals, work)
+    return float(totals[2] - _CORNER)
 
 
 @kernel

@@ -18,7 +18,8 @@ from ustar.solvers.trajectory.passes import Path
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, Ending, System
 from ustar.solvers.trajectory.transcription import Model, Transcription
 
-_MOST_SUBSTEPS, _MOST_STEPS, _ROUGH_STEPS = 4, 1000, 50
+MOST_STEPS = 1000
+_MOST_SUBSTEPS, _ROUGH_STEPS = 4, 50
 _RUNGE_KUTTA_WORK = 60_000  # past this, its derivatives take too long to compile
 
 
@@ -51,11 +52,14 @@ class Guess(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     transcription: Transcription
-    model: Model
     path: Path
     cost: float
     breach: float
     converged: bool
+
+    @property
+    def model(self) -> Model:
+        return self.transcription.model
 
     @property
     def duration(self) -> float:
@@ -95,33 +99,48 @@ def transcribe(system: System, problem: Problem, step: float) -> Transcription:
     coupling = min(z.numel(), (ca.jacobian_sparsity(system.dynamics, z).nnz() / z.numel()) ** 2)
     if operations(system.dynamics) * coupling > _RUNGE_KUTTA_WORK:
         return Transcription(system, method=euler)
-    substeps = math.ceil(step * max(problem.pace.fastest, 0.1 / problem.step) - 1e-6)
-    return Transcription(system, min(substeps, _MOST_SUBSTEPS))
+    return Transcription(system, min(least_steps(problem, step), _MOST_SUBSTEPS))
 
 
-def _least_steps(problem: Problem, span: float) -> int:
-    return math.ceil(span * problem.pace.fastest / _MOST_SUBSTEPS)
+def least_steps(problem: Problem, span: float) -> int:
+    """The fewest Runge-Kutta steps that follow the plant over a span."""
+    return max(math.ceil(span * max(problem.pace.fastest / 1.5, 0.05 / problem.step) - 1e-6), 1)
+
+
+def _rough_steps(problem: Problem, span: float, steps: int) -> int:
+    return min(steps, max(_ROUGH_STEPS, least_steps(problem, span)))
 
 
 class Planner:
-    """Plans last until the horizon or, with none, for `span`. They have at least `steps` steps over a span."""
+    """Plans last until the horizon or, with none, for `span`. They have `steps` steps: more for a stiff
+    plant, and fewer where each control is held for longer."""
 
-    def __init__(self, problem: Problem, span: float, steps: int, transcriptions: Sequence[Transcription]) -> None:
+    def __init__(self, problem: Problem, span: float, steps: int, transcriptions: Sequence[Transcription], rough_steps: int = 0) -> None:
         self.problem, self.span, self.steps, self.transcriptions = problem, span, steps, transcriptions
+        self.rough_steps = rough_steps or _rough_steps(problem, span, steps)
 
     @classmethod
     def of(cls, problem: Problem, span: float, steps: int, systems: Sequence[System] | None = None) -> "Planner":
-        steps = min(max(steps, _least_steps(problem, span)), _MOST_STEPS)
-        return cls(problem, span, steps, [transcribe(s, problem, span / min(steps, _ROUGH_STEPS)) for s in systems or systems_of(problem)])
+        steps = min(max(steps, least_steps(problem, span)), MOST_STEPS, math.ceil(span / problem.hold - 1e-6))
+        steps = max(steps, math.ceil(least_steps(problem, span) / _MOST_SUBSTEPS))
+        return cls(problem, span, steps, [transcribe(s, problem, span / _rough_steps(problem, span, steps)) for s in systems or systems_of(problem)])
 
     @property
     def seconds(self) -> float:
-        """About how long one rough solve takes, from the size of the work, so that it is the same on every run."""
+        """About how long one rough solve for each ending takes, from the size of the work, so that it is the same on every run."""
         model = max((t.model for t in self.transcriptions), key=lambda model: model.states)
         n, m = model.agents * model.states, model.agents * model.controls
         own = model.agents * max(t.slopes.operations for t in self.transcriptions)
         pairs = 300 * math.comb(model.agents, 2) * bool(model.pair.value)
-        return 1.5e-8 * max(_ROUGH_STEPS, _least_steps(self.problem, self.span)) * (1000 + own + pairs + (n + m) ** 2 * n)
+        return 1.1e-8 * self.rough_steps * len(self.transcriptions) * (1000 + own + pairs + (n + m) ** 2 * n)
+
+    def for_agent(self, agent: int) -> "Planner":
+        """This planner of one agent, with that agent's constants."""
+        constants = self.problem.layout.constant_rows[agent, None].copy()
+        return Planner(self.problem, self.span, self.steps, [t.with_constants(constants) for t in self.transcriptions])
+
+    def finer(self, factor: int) -> "Planner":
+        return Planner(self.problem, self.span, self.steps * factor, self.transcriptions, self.rough_steps * factor)
 
     def remaining(self, t: float) -> float:
         return min(self.problem.horizon - t, self.span)
@@ -140,19 +159,23 @@ class Planner:
         path.x[0, 0, :size] = origin.x
         softness = effort.softness if transcription.is_smoothed else 0.0
         effort = effort._replace(softness=softness, longest=self.remaining(origin.t))
-        cost, breach, _, converged = optimise(model, path, effort, guess.follow)
-        return Plan(transcription, model, path, cost, breach, converged)
+        cost, breach, converged = optimise(model, path, effort, guess.follow)
+        return Plan(transcription, path, cost, breach, converged)
 
     def search(self, origin: Origin, first: Guess, effort: Effort, random: np.random.Generator) -> Iterator[Plan]:
-        """Plans without end, until the deadline: from `first` for each ending, then from shaken guesses."""
+        """Plans without end, until the deadline: for each ending, from `first`, from rest and from shaken guesses."""
         best: Plan | None = None
         turn, endings = 0, len(self.transcriptions)
         while not turn or clock() < effort.deadline:
             transcription, guess = self.transcriptions[turn % endings], first
-            if turn >= endings:
+            if turn // endings == 2:
+                guess = self.resting(origin, len(first.u))._replace(follow=not first.follow)
+            elif turn >= endings:
                 if best and math.isfinite(best.cost) and random.random() < 0.7:
                     guess = best.guess
-                guess = self._shaken(transcription, guess, random)
+                # While no plan is feasible, the way round may be much longer than states usually stray.
+                boldness = 1.0 if best and best.is_feasible else min(1 + turn / endings / 3, 6)
+                guess = self._shaken(transcription, guess, boldness, random)
             elif not effort.scale and transcription.model.path.margins + transcription.model.pair.margins:
                 effort = effort._replace(scale=self._unconstrained_cost(transcription, origin, first, effort))
             plan = self.improve(transcription, origin, guess, effort)
@@ -165,8 +188,7 @@ class Planner:
 
     def best(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
         """Search roughly, in few steps, then polish the winner. The deadline cuts only the search short."""
-        rough = min(self.steps, max(_ROUGH_STEPS, _least_steps(self.problem, self.span)))
-        first = first.resampled(rough) if first else self.resting(origin, rough)
+        first = first.resampled(self.rough_steps) if first else self.resting(origin, self.rough_steps)
         found = []
         for plan in self.search(origin, first, Effort(1e-5, 150), random):
             found.append(plan)
@@ -177,7 +199,7 @@ class Planner:
             return None
         effort = Effort(softness=0.04, scale=abs(winner.cost), penalty=300.0)
         polished = self.improve(winner.transcription, origin, winner.guess.resampled(self.steps), effort)
-        return polished if math.isfinite(polished.cost) else None
+        return polished if polished.rank[0] <= winner.rank[0] else winner
 
     def _unconstrained_cost(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> float:
         """A measure of cost for the penalties, where an idle first guess would overstate it many times."""
@@ -187,7 +209,7 @@ class Planner:
         cost = self.improve(transcription, origin, guess, loose).cost
         return abs(cost) if math.isfinite(cost) else 0.0
 
-    def _shaken(self, transcription: Transcription, guess: Guess, random: np.random.Generator) -> Guess:
+    def _shaken(self, transcription: Transcription, guess: Guess, boldness: float, random: np.random.Generator) -> Guess:
         """A detour of some agents' states, or for bounded controls half the time a slow wave in them."""
         system, agents = transcription.system, transcription.model.agents
         share = np.linspace(0, 1, len(guess.x))[:, None]
@@ -202,5 +224,5 @@ class Planner:
             return Guess(guess.x, u.clip(*transcription.model.bounds), duration, follow=False)
         scale = np.outer(moved, system.state_scale[: guess.x.shape[1] // agents]).ravel()
         bumps = np.sin(np.pi * share ** random.uniform(0.5, 1) * [1, 2]) * [1, 0.4]
-        detour = bumps @ random.standard_normal((2, len(scale))) * scale * random.uniform(0.4, 1.2)
+        detour = bumps @ random.standard_normal((2, len(scale))) * scale * random.uniform(0.4, 1.2 * boldness)
         return Guess(guess.x + detour, guess.u, duration, follow=True)

@@ -95,9 +95,8 @@ class System:
         return system
 
     def alone(self) -> "System":
-        """One agent with no other in its way and no constraints."""
-        none = column([])
-        return replace(self, pair_cost=ca.SX(0), margins=none, pair_margins=none, constants=self.constants[:1])
+        """One agent with no other in its way."""
+        return replace(self, pair_cost=ca.SX(0), pair_margins=column([]), constants=self.constants[:1])
 
     def with_parameters_as_states(self, problem: Problem) -> "System":
         """Each agent's state is followed by the parameters, so that gains and values cover them too."""

@@ -1,5 +1,6 @@
 """A `System` in discrete steps, with its derivatives, as machine code."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -84,6 +85,11 @@ class Transcription:
     def of_system(self, system: System) -> "Transcription":
         """Another system in the same kind of steps."""
         return Transcription(system, *self._scheme)
+
+    def with_constants(self, constants: Floats) -> "Transcription":
+        twin = copy.copy(self)
+        twin.model = self.model._replace(constants=constants)
+        return twin
 
     def _pair_term(self) -> Term:
         """Both orders of a pair in one term."""

@@ -1,6 +1,7 @@
 """Fits a policy's region of trust to the cases that the verdict checked."""
 
 import math
+from itertools import product
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,9 +14,10 @@ from ustar.models.simulation import Cases, Runs
 _KNOTS, _SAMPLES = 9, 12
 _FULL_UP_TO = 32  # states and parameters; past this the ellipsoid keeps to the axes
 _THINNEST = 0.15  # of the ellipsoid, in state scales
-_TIME_WEIGHT = 4.0  # over the horizon
-_FAILURES = 0.02  # the most among trusted cases, which leaves room for chance below the 5% that is promised
-_FEWEST_TRUSTED = 4
+_TIME_WEIGHTS = (4.0, 40.0)  # over the horizon
+# At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and
+# this many more for each trusted one that fails.
+_FEWEST_TRUSTED, _PER_FAILURE = 19, 35
 _RATIOS = (1e9, 2.0, 1.5, 1.25, 1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
@@ -26,22 +28,22 @@ def calibrate(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray, chec
     horizon, size = policy.problem.horizon, cases.x.shape[1] + cases.parameters.shape[1]
     nobody = np.zeros((size + 1, 0))
     tensors = _ellipsoids(policy, cases, runs, passed) | {"trust_passed": nobody, "trust_failed": nobody}
-    tensors["trust_limits"] = np.array([0, 0, _TIME_WEIGHT / horizon])
+    tensors["trust_limits"] = np.array([0, 0, 1 / horizon])
     points, distances = points_of(policy.with_trust(tensors).trust, policy.plant.plant, cases.take(checked))
     passed = passed[checked]
-    apart = cdist(points, points)
-    np.fill_diagonal(apart, np.inf)
-    to_passed, to_failed = (apart[:, side].min(axis=1, initial=np.inf) for side in (passed, ~passed))
-    most, limits = _FEWEST_TRUSTED - 1, None
-    for radius in np.sort(distances[passed & np.isfinite(distances)])[::-1] * 1.05:
-        for ratio in _RATIOS:
+    most, best = 0, None
+    for weight in _TIME_WEIGHTS:
+        weighed = points * np.append(np.ones(size), weight)
+        apart = cdist(weighed, weighed)
+        np.fill_diagonal(apart, np.inf)
+        to_passed, to_failed = (apart[:, side].min(axis=1, initial=np.inf) for side in (passed, ~passed))
+        for radius, ratio in product(np.sort(distances[passed & np.isfinite(distances)])[::-1] * 1.1, _RATIOS):
             trusted = (distances < radius) & (to_passed < ratio * to_failed)
-            if trusted.sum() > most and (trusted & ~passed).sum() <= _FAILURES * trusted.sum():
-                most, limits = trusted.sum(), (radius, ratio)
-    if limits is None:
-        return policy
-    tensors["trust_limits"][:2] = limits
-    return policy.with_trust(tensors | {"trust_passed": points[passed].T, "trust_failed": points[~passed].T})
+            count = trusted.sum()
+            if count > most and count >= _FEWEST_TRUSTED + _PER_FAILURE * (trusted & ~passed).sum():
+                limits = np.array([radius, ratio, weight / horizon])
+                most, best = count, {"trust_limits": limits, "trust_passed": weighed[passed].T, "trust_failed": weighed[~passed].T}
+    return policy.with_trust(tensors | best) if best else policy
 
 
 def _ellipsoids(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray) -> dict[str, Floats]:

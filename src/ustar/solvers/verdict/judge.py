@@ -20,7 +20,8 @@ from ustar.solvers.verdict.references import Optimum, baselines
 from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grade
 
 _GROUPS = ("starts", "shocks")
-_FEWEST, _MOST = 4, 128  # cases in each group
+_FEWEST, _MOST = 12, 128  # cases in each group
+_FEWEST_REFERENCES = 4  # whatever the deadline
 _CLOSE = 0.10  # a case passes within this share of the best known cost
 _NEGLIGIBLE = 0.05  # of the usual cost from a start: the least that a share is taken of
 _EVALUATION_SECONDS = 3600.0
@@ -84,7 +85,7 @@ def judge(
         # The groups take turns, so that a deadline thins them all alike.
         turns = np.argsort(np.concatenate([np.linspace(0, 1, len(part.t)) for part in drawn]), kind="stable")
         for done, row in enumerate(turns[counted[turns]]):
-            if clock() > deadline and done >= 2 * _FEWEST:
+            if clock() > deadline and done >= _FEWEST_REFERENCES:
                 break
             reference[row] = optimum.cost(cases, trial.runs, row, random, deadline)
             report(done / len(turns))
@@ -151,6 +152,7 @@ def _summary(rows: np.ndarray, trial: _Trial, others: dict[str, _Trial], referen
         {name: finite(figure) for name, figure in figures.items()}
         | {
             "runs": int(rows.sum()),
+            "compared": int(known.sum()),
             "loss_to_baseline": finite(max([0.0, *beyond_chance])),
             "breaches": int(trial.breached[rows].sum()),
             "diverged": int(trial.diverged[rows].sum()),

@@ -13,9 +13,9 @@ from ustar.solvers.interface import SolverError
 from ustar.solvers.trajectory.planner import Planner
 from ustar.solvers.trajectory.tracking import checked_cost, guess_from, origin_of
 
-_STEPS, _GUESSES, _FEWEST_GUESSES = 100, 8, 2
+_STEPS, _GUESSES, _FEWEST_GUESSES = 100, 8, 3
 _POLISH = 2  # rough solves that the last, finer one costs
-_FEWEST_CASES = 8
+_FEWEST_CASES = 27
 
 
 class Optimum:
@@ -28,20 +28,25 @@ class Optimum:
             self.note = f"none: {faults[0].detail}"
             return
         planner = Planner.of(policy.problem, policy.span, _STEPS)
-        each = planner.seconds * len(planner.transcriptions)
-        if each * (_FEWEST_GUESSES + _POLISH) * _FEWEST_CASES > max(10 * budget, 10):
+        each = planner.seconds
+        if each * (_FEWEST_GUESSES + _POLISH) * _FEWEST_CASES > max(5 * budget, 12):
             self.note = "none: iLQR takes too long on a problem of this size; evaluate the version for one"
             return
-        self._guesses = int(np.clip(budget / each / _FEWEST_CASES - _POLISH, _FEWEST_GUESSES, _GUESSES))
+        self._guesses = int(np.clip(max(budget, 3) / each / _FEWEST_CASES - _POLISH, _FEWEST_GUESSES, _GUESSES))
         self.planner, self.seconds = planner, each * (self._guesses + _POLISH)
         self.note = f"ilqr from {self._guesses} first guesses, the policy's own run among them"
 
     def cost(self, cases: Cases, runs: Runs, row: int, random: np.random.Generator, deadline: float) -> float:
         """Infinite where no feasible plan was found."""
         assert self.planner
-        policy = self._policy
-        plan = self.planner.best(origin_of(cases, row), self._guesses, random, deadline, guess_from(policy.problem, runs, row))
-        return checked_cost(policy.plant, plan, cases.take([row])) if plan else math.inf
+        plant, costs = self._policy.plant, [math.inf]
+        # Where the plant does not bear a plan out, it is stiffer or its obstacles are thinner than the steps allow for.
+        for planner, guesses in ((self.planner, self._guesses), (self.planner.finer(4), 1)):
+            if plan := planner.best(origin_of(cases, row), guesses, random, deadline, guess_from(plant.problem, runs, row)):
+                costs.append(checked_cost(plant, plan, cases.take([row])))
+                if costs[-1] == plan.cost:
+                    break
+        return min(costs)
 
 
 def baselines(policy: Policy) -> dict[str, Policy]:

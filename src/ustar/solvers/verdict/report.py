@@ -13,6 +13,7 @@ Grade = Literal["good", "fair", "poor"]
 _GAP = {"starts": (0.05, 0.25), "shocks": (0.10, 0.50)}
 _VALUE_ERROR = (0.10, 0.50)
 _LOSS_TO_BASELINE = (0.005, 0.10)
+_TRUSTED = 0.85  # the least share of starts for a good policy
 
 
 class EvaluationOptions(Options):
@@ -24,6 +25,7 @@ class Group(Record):
 
     runs: int
     cost: float | None = None
+    compared: int = Field(0, description="Runs with both a finite cost and a reference; gaps are over these.")
     reference_cost: float | None = None
     gap: float | None = Field(None, description="The mean cost over the mean reference cost, less one.")
     gap_error: float | None = Field(None, description="Half the width of the gap's 95% interval.")
@@ -67,6 +69,8 @@ def grade(groups: dict[str, Group]) -> tuple[Grade, list[str]]:
             mark(group.gap, _GAP[name], f"the gap on {name} is {group.gap:.1%}")
         elif group.value_error is not None:
             mark(group.value_error, _VALUE_ERROR, f"with no reference, the value is {group.value_error:.1%} off on {name}")
+    if groups["starts"].trusted < _TRUSTED:
+        marks.append((1, f"only {groups['starts'].trusted:.0%} of starts are trusted"))
     if not groups["starts"].runs:
         marks.append((2, "no control can keep the constraints from any start"))
     worst = max(level for level, _ in marks) if marks else 2
