@@ -73,11 +73,11 @@ class Refiner:
         own_cost, guess = float(outcome(problem, runs)[0]), guess_from(problem, runs, 0)
         # Checking a plan takes no longer than that rollout did.
         effort = Effort(1e-5, 100, scale=abs(own_cost) if math.isfinite(own_cost) else 0.0, deadline=deadline - (clock() - began) - _SAFETY)
-        steps = min(planner.steps, math.ceil(remaining / hold - 1e-6))
+        steps = planner.steps_from(origin.t, planner.steps, hold)
         random = np.random.default_rng(zlib.crc32(origin.x.tobytes()))
         search = planner.search(origin, guess.resampled(steps) if guess else planner.resting(origin, steps), effort, random)
-        plans = [plan for plan in islice(search, _GUESSES) if math.isfinite(plan.cost)]
-        for plan in sorted(plans, key=lambda plan: plan.rank)[:3]:
+        plans = [plan for plan in islice(search, _GUESSES) if plan.is_feasible]
+        for plan in sorted(plans, key=lambda plan: plan.cost)[:3]:
             if plan.cost >= own_cost:
                 break
             if (cost := checked_cost(policy.plant, plan, case, deadline)) < own_cost:

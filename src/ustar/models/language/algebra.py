@@ -16,8 +16,8 @@ from ustar.models.errors import unknown
 from ustar.models.language.regions import Region
 
 Shape = tuple[int, ...]
-# Takes a condition's margin, positive where it holds, and its truth; gives what rises smoothly from 0 to 1.
-Ramp = Callable[[ca.SX, ca.SX], ca.SX]
+# Takes a graph, and gives the half width of the band around its zero within which to smooth.
+Band = Callable[[ca.SX], ca.SX]
 
 
 class AlgebraError(Exception):
@@ -74,10 +74,13 @@ def is_comparison(symbol: str) -> bool:
 
 
 class Algebra:
-    """Combines values, checking shapes and counting scalar operations. With a `ramp`, jumps are smoothed."""
+    """Combines values, checking shapes and counting scalar operations. 
 
-    def __init__(self, ramp: Ramp | None = None) -> None:
-        self._ramp = ramp
+    With a `band`, jumps in the states and the kink of a control's `abs` are smoothed.
+    """
+
+    def __init__(self, band: Band | None = None) -> None:
+        self._band = band
         self._allowance = limits.OPERATIONS
 
     def spend(self, operations: int) -> None:
@@ -129,9 +132,12 @@ class Algebra:
             case "clip":
                 return self._each(lambda v, low, high: ca.fmin(ca.fmax(v, low), high), arguments)
             case "where":
-                return self._each(_blend if self._ramp else ca.if_else, [self._truth(first), *arguments[1:]])
+                return self._each(_blend if self._band else ca.if_else, [self._truth(first), *arguments[1:]])
             case "interp":
                 return self._interpolate(*arguments)
+            case "abs" if self._band and "control" in first.uses:
+                band = self._band(first.graph)
+                return self._each(lambda a: ca.if_else(ca.fabs(a) < band, (a * a / band + band) / 2, ca.fabs(a)), arguments)
             case "atan2":
                 return self._each(ca.atan2, arguments)
         return self._each(_UNARY[name], arguments)
@@ -180,8 +186,10 @@ class Algebra:
         if symbol[0] not in "<>":
             return truth
         margin = left.graph - right.graph if symbol[0] == ">" else right.graph - left.graph
-        if self._ramp and truth.uses & {"state", "other"}:
-            return replace(truth, graph=self._ramp(margin, truth.graph))
+        if self._band and truth.uses & {"state", "other"}:
+            across = margin / self._band(margin)
+            ramp = ca.if_else(ca.fabs(across) < 1, 0.5 + across * (0.75 - 0.25 * across**2), truth.graph)
+            return replace(truth, graph=ramp)
         return replace(truth, region=Region(((margin,),)) if truth.size == 1 else None)
 
     def _product(self, left: Value, right: Value) -> Value:

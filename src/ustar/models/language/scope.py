@@ -12,7 +12,7 @@ import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.errors import Fault, Faults, InputError, pointer, show, unknown
-from ustar.models.language.algebra import Algebra, AlgebraError, Ramp, Value, describe, is_comparison
+from ustar.models.language.algebra import Algebra, AlgebraError, Band, Value, describe, is_comparison
 from ustar.models.language.syntax import KEYWORDS, NAME, ExpressionError, Node, Parser, canonical
 
 # The kinds of variable, and how a message names them.
@@ -49,8 +49,8 @@ def _column(column: int) -> Iterator[None]:
 class Scope:
     """A field's source is a number, the text of an expression, or a list of sources."""
 
-    def __init__(self, ramp: Ramp | None = None) -> None:
-        self._algebra = Algebra(ramp)
+    def __init__(self, band: Band | None = None) -> None:
+        self._algebra = Algebra(band)
         self._parser = Parser()
         self._trees: dict[str, Node] = {}
         self._places: dict[str, str] = {}

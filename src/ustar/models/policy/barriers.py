@@ -1,20 +1,22 @@
 """For each constraint, the margin that would be left if the plant began to turn back now.
 
-Where the control sets a margin's rate, that is the margin itself. Where it sets the acceleration, it is the
-margin after braking as hard as the bounds allow. Margins further from the control are first led by their rates.
+Where the control can stop a margin's fall at once, that is the margin itself. Otherwise it is the margin after
+braking as hard as the bounds allow. Margins further from the control are first led by their rates.
 """
 
 import casadi as ca
 import numpy as np
 
+from ustar.models.compiled.program import degree
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import column
 from ustar.models.scales import control_scale, margin_scale
 
 BUFFER = 1e-4  # in state scales; aiming this far inside leads out of a breach in finite time
-_BRAKING = 0.8  # the share of the available deceleration that is counted on
-_DEVIATIONS = 4.0  # of the noise over one hold
-_LEAD_STEPS, _LOOK_AHEAD_STEPS = 20, 400
+_BRAKING = 0.75  # the share of the available deceleration that is counted on
+_DEVIATIONS = 5.0  # of the noise over one hold
+_LEAD_STEPS = 20
+_STAGES = (5, 10, 25, 80, 400)  # the longest of each, in the problem's steps
 _DEEPEST = 6  # derivatives between a control and a margin
 
 
@@ -35,6 +37,7 @@ class Barriers:
         self._idle = np.tile(problem.layout.idle_control, sides)
         self._scale = np.tile(control_scale(problem), sides)
         low, high = np.tile([controls.low, controls.high], sides) - self._idle
+        self._is_unbounded = np.isinf(low) & np.isinf(high)
         self._room = np.maximum(low, -1e6 * self._scale), np.minimum(high, 1e6 * self._scale)
         margins = equations.pair_margins if pairwise else equations.margins
         margins = both(margins / margin_scale(problem, margins))
@@ -49,42 +52,63 @@ class Barriers:
     def _rate(self, graph: ca.SX) -> ca.SX:
         return ca.jtimes(graph, ca.vertcat(self._t, self.states), ca.vertcat(1, self._drift))
 
-    def _jitter(self, graph: ca.SX) -> ca.SX:
-        return _DEVIATIONS * ca.sqrt(self._hold * ca.sumsqr(ca.gradient(graph, self.states) * self._noise))
+    def _best(self, graph: ca.SX) -> ca.SX:
+        """The most that the controls can make of a graph that is about linear in them."""
+        grip = ca.gradient(graph, self._u)
+        return self._at_idle(graph + ca.sum1(ca.fmax(grip * self._room[0], grip * self._room[1])))
+
+    def _jitter(self, graph: ca.SX, authority: ca.SX) -> ca.SX:
+        """How far noise may carry a graph: within one hold, and against a push back at `authority`."""
+        variance = ca.sumsqr(ca.gradient(graph, self.states) * self._noise)
+        return _DEVIATIONS * ca.sqrt(self._hold * variance) + ca.if_else(authority > 0, _DEVIATIONS**2 / 2 * variance / authority, 0)
 
     def _barrier(self, margin: ca.SX) -> tuple[ca.SX, ca.SX] | None:
         """None for a margin that no control can move."""
-        led = margin - BUFFER - self._jitter(margin)
+        led = margin - BUFFER
         for depth in range(_DEEPEST):
             rate = self._rate(led)
-            if ca.depends_on(rate, self._u):
+            best, is_direct = self._best(rate), ca.depends_on(rate, self._u)
+            led -= self._jitter(led, best if is_direct else ca.SX(0))
+            can_brake = ca.depends_on(self._rate(best), self._u)
+            if is_direct and (self._can_halt(rate) or not can_brake):
                 return led, margin
-            if ca.depends_on(self._rate(rate), self._u):
-                deceleration = self._deceleration(led, rate)
-                fast = ca.fmin(rate - self._jitter(rate), 0)
-                cautious = led + self._hold * fast + self._stopping(fast, _BRAKING * deceleration)
-                return cautious, margin if depth else margin + self._stopping(ca.fmin(rate, 0), deceleration)
+            if can_brake:
+                stopping, fast = self._stopping(led, best)
+                return led + self._hold * fast + stopping, margin if depth else margin + _BRAKING * stopping
             led += ca.fmax(5 * self._hold, _LEAD_STEPS * self._problem.step) * rate
         return None
 
-    def _deceleration(self, margin: ca.SX, rate: ca.SX) -> ca.SX:
-        """The most that the controls can raise the rate by, both now and once it has reached zero.
+    def _can_halt(self, rate: ca.SX) -> bool:
+        """Whether a control stops the fall at once, wherever the state is. One that enters oddly is taken to."""
+        unbounded = self._u[np.flatnonzero(self._is_unbounded).tolist()]
+        return bool(self._at_idle(rate).is_zero() or ca.depends_on(rate, unbounded) or degree(rate, self._u) > 1)
 
-        Drag fades on the way, and an obstacle's curving away is not counted on.
+    def _stopping(self, margin: ca.SX, rate: ca.SX) -> tuple[ca.SX, ca.SX]:
+        """The change in a margin while its fall is braked, and the rate of that fall.
+
+        The manoeuvre is followed in a few stages, since the braking changes on the way: drag fades, and a
+        car bites as it turns. An obstacle's curving away is not counted on.
         """
-        acceleration = self._rate(rate)
-        velocity, moving = ca.SX.sym("velocity", self.states.numel()), self.states
-        curving = ca.substitute(ca.jtimes(ca.jtimes(margin, moving, velocity), moving, velocity), velocity, self._drift)
-        grip = ca.gradient(acceleration, self._u)
-        reach = ca.sum1(ca.fmax(grip * self._room[0], grip * self._room[1]))
-        now = self._at_idle(acceleration - ca.fmax(curving, 0) + reach)
-        push = self._at_idle(ca.jtimes(self._drift, self._u, grip * self._scale**2))
-        at_rest = moving - push * ca.fmin(rate, 0) / ca.jtimes(rate, moving, push)
-        return ca.fmin(now, ca.substitute(now, moving, self._at_idle(at_rest)))
+        acceleration, moving = self._rate(rate), self.states
+        velocity = ca.SX.sym("velocity", moving.numel())
+        curving = ca.jtimes(ca.jtimes(margin, moving, velocity), moving, velocity)
+        deceleration = self._best(acceleration) - ca.fmax(ca.substitute(curving, velocity, self._at_idle(self._drift)), 0)
+        hardest = self._idle + ca.if_else(self._at_idle(ca.gradient(acceleration, self._u)) < 0, *self._room)
+        lag = self._at_idle(ca.fmax(-ca.densify(ca.diag(ca.jacobian(self._drift, moving))), 0))
+        braking = ca.substitute(self._drift, self._u, hardest)
+        stage = ca.Function("stage", [moving], [deceleration, braking, lag], {"allow_free": True})
 
-    def _stopping(self, rate: ca.SX, deceleration: ca.SX) -> ca.SX:
-        """The change in a margin until its rate, which is not positive, is brought to zero or time is up."""
-        ahead = ca.fmin(ca.fmax(self._problem.horizon - self._t, 0), _LOOK_AHEAD_STEPS * self._problem.step)
-        deceleration = ca.fmax(deceleration, 1e-100)
-        duration = ca.fmin(-rate / deceleration, ahead)
-        return duration * (rate + deceleration * duration / 2)
+        fast = falling = ca.fmin(rate - self._jitter(rate, deceleration), 0)
+        change, state, left = 0, moving, ca.fmax(self._problem.horizon - self._t, 0)
+        now, drift, damping = stage(state)
+        for steps in _STAGES:
+            longest = ca.fmin(steps * self._problem.step, left)
+            reach = ca.fmin(longest, -falling / ca.fmax(now, 1e-100))
+            state = state + reach * drift / (1 + reach * damping)
+            later, drift, damping = stage(state)
+            least = ca.fmin(now, later)
+            counted = ca.fmin(_BRAKING * least, least)
+            duration = ca.fmin(longest, -falling / ca.fmax(counted, 1e-100))
+            change += duration * (falling + counted * duration / 2)
+            falling, left, now = ca.fmin(falling + counted * duration, 0), left - duration, later
+        return change, fast

@@ -20,7 +20,7 @@ from ustar.models.policy.barriers import BUFFER, Barriers
 from ustar.models.problem import Problem
 from ustar.models.scales import around_start, control_scale
 
-_ROUNDS, _SWEEPS, _MOST_CHECKS = 12, 100, 32
+_RETREATS, _ROUNDS, _SWEEPS, _MOST_CHECKS = 3, 12, 100, 32
 _GLANCE = 0.1
 _STRIDE = 0.1  # the furthest that a state moves between checks, in its scale
 # A cut is (first agent, second agent, bound, multiplier, the first's coefficients, the second's).
@@ -87,15 +87,25 @@ def project(guard: Guard, plant: Plant, bounds: Floats, t: float, x: Floats, par
     """Change u, within its bounds. False if a breach cannot be avoided."""
     size = plant.agents * plant.controls
     unclipped, cuts, work = work, work[size:], work[size + guard.capacity * (_HEAD + 2 * plant.controls) :]
-    copy(u, unclipped, size)
     count, hope = 0, 0.0
-    for attempt in range(_ROUNDS + 1):
-        more, hope = _predict(guard, plant, t, x, parameters, hold, u, cuts, count, 0.1 if attempt else 0.0, work)
-        if more == count or attempt == _ROUNDS:
+    for retreat in range(_RETREATS + 1):
+        copy(u, unclipped, size)
+        count, settled = 0, False
+        for attempt in range(_ROUNDS + 1):
+            more, hope = _predict(guard, plant, t, x, parameters, hold, u, cuts, count, 0.1 if attempt else 0.0, work)
+            if more == count or attempt == _ROUNDS:
+                settled = more == count < guard.capacity
+                break
+            count = more
+            if not _solve(guard, plant, bounds, cuts, count, unclipped, u):
+                settled = True
+                break
+        if settled or hope >= 0 or retreat == _RETREATS:
             break
-        count = more
-        if not _solve(guard, plant, bounds, cuts, count, unclipped, u):
-            break
+        # The control is too violent for its cuts to hold, as in a crowd. Begin again from a gentler one.
+        for i in range(size):
+            idle = bounds[2, i % plant.controls]
+            u[i] = idle + (u[i] - idle) * (0.2 if retreat < _RETREATS - 1 else 0.0)
     return count == 0 or hope > -BUFFER
 
 

@@ -13,13 +13,14 @@ from ustar.models.integrators import runge_kutta
 from ustar.models.policy import hamiltonian
 from ustar.models.policy.hamiltonian import Hamiltonian, minimise_rows
 from ustar.models.problem import Problem
-from ustar.models.problem.smoothing import smoothed
+from ustar.models.smoothing import smoothed
 from ustar.models.scales import margin_scale
 from ustar.solvers.neural_hjb.graphs import Graph
 
 _CLEARANCE = 0.02  # from a constraint, in state scales, at which its penalty begins
 _PENALTY = 200.0  # for one state scale of breach over the whole horizon, in spreads
 _LONGEST_GRADIENT = 3.0  # in spreads per state scale; a run that tumbles would otherwise drown the rest
+_KINK = 0.03  # the softness of the Hamiltonian; a control stuck on a sharp kink would teach nothing
 _ESCAPE = 100.0  # state scales from the base's path at which a run is held, so that it stays finite
 
 
@@ -77,7 +78,8 @@ class Physics:
         after, cost = runge_kutta(rates, t, x, h)
         ahead = after + lead * rates(t + h, after)[0]
         self.step = Graph([x, u], [t, h, lead, *context], [held(after), held(ahead), cost], device, temper)
-        self._compile_law(Hamiltonian(problem, exact), floor, lead)
+        served = Hamiltonian(problem, exact)
+        self._compile_law(served if served.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK))), floor, lead)
 
     def _compile_law(self, graphs: Hamiltonian, floor: Floats, lead: ca.SX) -> None:
         """As served, and also damped towards the previous control: a Newton step of the implicit midpoint rule."""

@@ -107,6 +107,11 @@ def least_steps(problem: Problem, span: float) -> int:
     return max(math.ceil(span * max(problem.pace.fastest / 1.5, 0.05 / problem.step) - 1e-6), 1)
 
 
+def _held_steps(problem: Problem, span: float, wanted: int, hold: float) -> int:
+    fewest = math.ceil(least_steps(problem, span) / _MOST_SUBSTEPS)
+    return min(max(min(wanted, math.ceil(span / hold - 1e-6)), fewest), MOST_STEPS)
+
+
 def _rough_steps(problem: Problem, span: float, steps: int) -> int:
     return min(steps, max(_ROUGH_STEPS, least_steps(problem, span)))
 
@@ -121,8 +126,7 @@ class Planner:
 
     @classmethod
     def of(cls, problem: Problem, span: float, steps: int, systems: Sequence[System] | None = None) -> "Planner":
-        steps = min(max(steps, least_steps(problem, span)), MOST_STEPS, math.ceil(span / problem.hold - 1e-6))
-        steps = max(steps, math.ceil(least_steps(problem, span) / _MOST_SUBSTEPS))
+        steps = _held_steps(problem, span, max(steps, least_steps(problem, span)), problem.hold)
         return cls(problem, span, steps, [transcribe(s, problem, span / _rough_steps(problem, span, steps)) for s in systems or systems_of(problem)])
 
     @property
@@ -132,7 +136,8 @@ class Planner:
         n, m = model.agents * model.states, model.agents * model.controls
         own = model.agents * max(t.slopes.operations for t in self.transcriptions)
         pairs = 300 * math.comb(model.agents, 2) * bool(model.pair.value)
-        return 1.1e-8 * self.rough_steps * len(self.transcriptions) * (1000 + own + pairs + (n + m) ** 2 * n)
+        rounds = 2 if model.path.margins + model.pair.margins else 1
+        return 1.1e-8 * rounds * self.rough_steps * len(self.transcriptions) * (1000 + own + pairs + (n + m) ** 2 * n)
 
     def for_agent(self, agent: int) -> "Planner":
         """This planner of one agent, with that agent's constants."""
@@ -144,6 +149,10 @@ class Planner:
 
     def remaining(self, t: float) -> float:
         return min(self.problem.horizon - t, self.span)
+
+    def steps_from(self, t: float, wanted: int, hold: float) -> int:
+        """No more than there are holds left, as far as the plant allows."""
+        return _held_steps(self.problem, self.remaining(t), wanted, hold)
 
     def resting(self, origin: Origin, steps: int) -> Guess:
         agents = len(self.transcriptions[0].system.constants)
@@ -188,7 +197,8 @@ class Planner:
 
     def best(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
         """Search roughly, in few steps, then polish the winner. The deadline cuts only the search short."""
-        first = first.resampled(self.rough_steps) if first else self.resting(origin, self.rough_steps)
+        rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
+        first = first.resampled(rough) if first else self.resting(origin, rough)
         found = []
         for plan in self.search(origin, first, Effort(1e-5, 150), random):
             found.append(plan)
@@ -198,7 +208,8 @@ class Planner:
         if not math.isfinite(winner.cost):
             return None
         effort = Effort(softness=0.04, scale=abs(winner.cost), penalty=300.0)
-        polished = self.improve(winner.transcription, origin, winner.guess.resampled(self.steps), effort)
+        guess = winner.guess.resampled(self.steps_from(origin.t, self.steps, self.problem.hold))
+        polished = self.improve(winner.transcription, origin, guess, effort)
         return polished if polished.rank[0] <= winner.rank[0] else winner
 
     def _unconstrained_cost(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import Symbols, column
-from ustar.models.problem.smoothing import smoothed
+from ustar.models.smoothing import smoothed
 from ustar.models.scales import control_scale, margin_scale
 
 # Settings that change between and during solves: time is ORIGIN + s * DURATION.

@@ -52,6 +52,9 @@ def checked_cost(plant: GuardedPlant, plan: Plan, case: Cases, deadline: float =
     problem, hold = plant.problem, plan.duration / len(plan.u)
     overtime = 1.1 if plan.model.free_duration else 1.0
     conditions = Conditions(hold, max(problem.step, hold / 8), overtime * plan.duration, noise=False, deadline=deadline)
-    runs = simulate(plant, follower(plant, plan), case, conditions)
-    cost = float(outcome(problem, runs)[0]) if runs.stop[0] >= 0 or not plan.model.free_duration else math.inf
-    return plan.cost if abs(cost - plan.cost) <= _AGREEMENT * abs(plan.cost) else cost
+    controller = follower(plant, plan)
+    runs = simulate(plant, controller._replace(guard=controller.guard._replace(advance=0)), case, conditions)
+    if plan.model.free_duration and runs.stop[0] < 0:
+        return math.inf
+    is_borne_out = plan.is_feasible and abs(runs.cost[0] - plan.cost) <= _AGREEMENT * abs(plan.cost)
+    return plan.cost if is_borne_out else float(outcome(problem, runs)[0])

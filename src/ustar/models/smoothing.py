@@ -7,20 +7,19 @@ from ustar.models.language.scope import Scope
 from ustar.models.problem.definition import Problem
 from ustar.models.problem.equations import Equations, read_equations
 from ustar.models.problem.layout import declare_names
+from ustar.models.scales import control_scale
 
 
 def smoothed(problem: Problem, softness: ca.SX) -> Equations:
-    """Each comparison of states rises from 0 to 1 within `softness` state scales of its boundary."""
+    """Smoothed within `softness` scales of the states and controls around each jump."""
     symbols = problem.equations.symbols
-    states = ca.vertcat(symbols.x, symbols.other_x)
-    scale = np.tile(problem.state_scale, 2)
+    variables = ca.vertcat(symbols.x, symbols.other_x, symbols.u)
+    scale = np.concatenate([problem.state_scale, problem.state_scale, control_scale(problem)])
 
-    def ramp(margin: ca.SX, truth: ca.SX) -> ca.SX:
-        slopes = ca.mtimes(ca.jacobian(ca.vec(margin), states) ** 2, scale**2)
-        band = softness * ca.reshape(ca.sqrt(ca.densify(slopes)), margin.shape)
-        across = margin / band
-        return ca.if_else(ca.fabs(margin) < band, 0.5 + across * (0.75 - 0.25 * across**2), truth)
+    def band(graph: ca.SX) -> ca.SX:
+        slopes = ca.mtimes(ca.jacobian(ca.vec(graph), variables) ** 2, scale**2)
+        return softness * ca.reshape(ca.sqrt(ca.densify(slopes)), graph.shape)
 
-    scope = Scope(ramp)
+    scope = Scope(band)
     declare_names(problem.file, scope)
     return read_equations(problem.file, problem.layout, scope, symbols)
