@@ -69,7 +69,10 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.services = services
     errors.install(app)
     app.add_middleware(ControlShortcut, policies=services.warm)
-    refusal = {"description": "Problem details.", "content": {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}}
+    refusal = {
+        "description": "Problem details.",
+        "content": {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}},
+    }
     for feature in (control, problems, jobs, registry):
         app.include_router(feature.router, prefix="/v1", responses={"4XX": refusal})
 

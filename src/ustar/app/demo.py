@@ -46,7 +46,9 @@ def run_demo(settings: Settings, picture: Path, time_limit: float | None) -> Non
         }
     table = Table("run", "cost", "running", "pair", "terminal", title="The policy in closed loop")
     for title, run in runs.items():
-        table.add_row(title, *(f"{cost:.2f}" for cost in (run["cost"], *map(run["parts"].get, ("running", "pair", "terminal")))))
+        table.add_row(
+            title, *(f"{cost:.2f}" for cost in (run["cost"], *map(run["parts"].get, ("running", "pair", "terminal"))))
+        )
     console.print(table)
     console.print(f"Graded {job['verdict']['grade']}: {'; '.join(job['verdict']['reasons'])}.")
     _draw(runs).savefig(picture, dpi=110)
@@ -56,9 +58,14 @@ def run_demo(settings: Settings, picture: Path, time_limit: float | None) -> Non
 @contextmanager
 def _temporary_server(settings: Settings) -> Iterator[httpx.Client]:
     with tempfile.TemporaryDirectory() as folder:
-        ours = Settings(host="127.0.0.1", port=0, data_dir=Path(folder), database_url="", storage_url="", device=settings.device)
+        ours = Settings(
+            host="127.0.0.1", port=0, data_dir=Path(folder), database_url="", storage_url="", device=settings.device
+        )
         listener = listen(ours)
-        with service(ours, listener) as server, httpx.Client(base_url=url_of(listener), timeout=120, trust_env=False) as client:
+        with (
+            service(ours, listener) as server,
+            httpx.Client(base_url=url_of(listener), timeout=120, trust_env=False) as client,
+        ):
             thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
             thread.start()
             try:
@@ -81,7 +88,9 @@ def _follow(client: httpx.Client, job: Any, console: Console) -> Any:
         for line in events.iter_lines():
             if line.startswith("data:"):
                 job = json.loads(line.removeprefix("data:"))
-                bar.update(task, completed=job["progress"]["fraction"], description=f"corridor: {job['progress']['stage']}")
+                bar.update(
+                    task, completed=job["progress"]["fraction"], description=f"corridor: {job['progress']['stage']}"
+                )
     if job["status"] != "succeeded":
         raise DemoError(f"the job {job['status']}: {job['error']}")
     return job

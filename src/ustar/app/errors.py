@@ -34,7 +34,9 @@ class ApiError(Exception):
         self.status, self.extra = status, extra
 
 
-def details(status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None, **extra: Any) -> JSONResponse:
+def details(
+    status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None, **extra: Any
+) -> JSONResponse:
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail, **extra}
     if faults:
         body["errors"] = [{key: value for key, value in asdict(f).items() if value is not None} for f in faults]

@@ -17,5 +17,7 @@ class LoopbackOnly:
         app = self._app
         for name, value in scope.get("headers", ()):
             if name in (b"host", b"origin") and not _LOCAL.fullmatch(value):
-                app = details(403, f"this server is on loopback, and the {name.decode().title()} header names another host")
+                app = details(
+                    403, f"this server is on loopback, and the {name.decode().title()} header names another host"
+                )
         await app(scope, receive, send)

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 
 
-def spawn(module: str, *arguments: str, environment: Mapping[str, str], keep: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+def spawn(
+    module: str, *arguments: str, environment: Mapping[str, str], keep: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
     """Run one of our modules. -P keeps the working folder's own files from shadowing any import.
 
     The child has a process group of its own, so that Ctrl-C reaches only the parent, which then ends it in order.

@@ -63,7 +63,12 @@ def service(settings: Settings, listener: socket.socket) -> Iterator[uvicorn.Ser
     else:
         log.warning("ustar has no authentication: anyone who can reach %s can use it", url_of(listener))
     config = uvicorn.Config(
-        app, log_level="warning", access_log=False, proxy_headers=False, server_header=False, timeout_graceful_shutdown=2
+        app,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
     )
     with _worker(settings):
         yield uvicorn.Server(config)

@@ -58,7 +58,7 @@ def _scalar(text: str) -> Any:
 
 
 def _read_yaml(raw: bytes) -> Any:
-    loader = yaml.CBaseLoader(raw)
+    loader: Any = yaml.CBaseLoader(raw)
     try:
         loader.get_event()
         if loader.check_event(yaml.StreamEndEvent):

@@ -17,7 +17,9 @@ _NOT_STOPPED, _DIVERGED = -1, -2
 _ROUNDING = 1e-6  # of a hold
 
 
-def steer(controller: Any, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> tuple[float, bool]:
+def steer(
+    controller: Any, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
+) -> tuple[float, bool]:
     """Write the control at (t, x). Returns the value, or NaN for none, and whether the constraints can be kept.
 
     Each kind of controller implements this in a kernel. It is a named tuple whose `scratch` says how many numbers `work` must hold.
@@ -245,9 +247,7 @@ def _advance(
 
 
 @kernel
-def _settle(
-    plant: Plant, t: float, x: Floats, u: Floats, parameters: Floats, outcome: Floats, work: Floats
-) -> bool:
+def _settle(plant: Plant, t: float, x: Floats, u: Floats, parameters: Floats, outcome: Floats, work: Floats) -> bool:
     """Apply the walls, note a breach or a stop, and say whether the run goes on."""
     for i in range(len(x)):
         if not math.isfinite(x[i]):

@@ -34,10 +34,14 @@ def compare(policies: Sequence[Policy], runs: int, seed: int) -> list[Standing]:
     """The first policy's problem is the plant, and shocks strike its runs. Each policy keeps its own hold."""
     first = policies[0]
     problem, span = first.problem, max(policy.span for policy in policies)
-    shared = replace(fine_conditions(first, seed), duration=span, step=min(problem.step, *(p.hold for p in policies)) / 2)
+    shared = replace(
+        fine_conditions(first, seed), duration=span, step=min(problem.step, *(p.hold for p in policies)) / 2
+    )
     for k, policy in enumerate(policies):
         if policy.problem.names != problem.names or policy.problem.horizon != problem.horizon:
-            raise InputError.at(pointer("policies", k), "its x, u, parameters or horizon differ from the first policy's")
+            raise InputError.at(
+                pointer("policies", k), "its x, u, parameters or horizon differ from the first policy's"
+            )
         sized = scenarios.nominal(problem).take(np.zeros(runs, int))
         check_size(first.plant, sized, replace(shared, hold=policy.hold), policy.operations, "/runs")
     scores = []
@@ -48,7 +52,10 @@ def compare(policies: Sequence[Policy], runs: int, seed: int) -> list[Standing]:
             costs[k] = np.where(unfinished(problem, found), math.inf, found.cost)
             breaches.append(int((found.breach > TOLERANCE).sum()))
         means = costs.sum(axis=1) / len(cases.t)
-        gaps, wins = (means - means.min()) / abs(means.min()), ((costs <= costs.min(axis=0)) & np.isfinite(costs)).sum(axis=1)
+        gaps, wins = (
+            (means - means.min()) / abs(means.min()),
+            ((costs <= costs.min(axis=0)) & np.isfinite(costs)).sum(axis=1),
+        )
         scores.append(
             [
                 Score(runs=len(cases.t), cost=finite(mean), gap=finite(gap), wins=int(won), breaches=broke)

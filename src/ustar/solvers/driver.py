@@ -43,9 +43,16 @@ def solve(
             best.consider(progress.candidate)
     if best.policy is None:
         raise SolverError("the solver ended without a policy")
-    training = {name: value for name, value in metrics.items() if math.isfinite(value)} | {"seconds": round(clock() - began, 2)}
+    training = {name: value for name, value in metrics.items() if math.isfinite(value)} | {
+        "seconds": round(clock() - began, 2)
+    }
     origin = artifact.Origin.read(
-        {"solver": solver.name, "options": options.model_dump(exclude_none=True), "seed": options.seed, "training": training}
+        {
+            "solver": solver.name,
+            "options": options.model_dump(exclude_none=True),
+            "seed": options.seed,
+            "training": training,
+        }
     )
     policy, _ = artifact.load(artifact.save(best.policy, origin))
     verdict, trusting = judge(

@@ -96,7 +96,9 @@ def free_controls(problem: Problem) -> Iterator[Fault]:
     owners = [k for k, control in enumerate(block.variables) for _ in range(control.size)]
     for j in np.flatnonzero(np.isinf(block.high - block.low) & ~np.array(curved))[:8]:
         if degree(graphs, u[int(j)]) <= 1 or not ca.depends_on(ca.jacobian(graphs, u[int(j)]), u):
-            yield Fault(pointer("controls", owners[j]), f"{block.names[j]}, which has neither a curved cost nor both bounds")
+            yield Fault(
+                pointer("controls", owners[j]), f"{block.names[j]}, which has neither a curved cost nor both bounds"
+            )
 
 
 def costless_controls(problem: Problem) -> Iterator[Fault]:

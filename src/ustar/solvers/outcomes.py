@@ -44,4 +44,10 @@ def draw_cases(policy: Policy, random: np.random.Generator, starts: int, shocks:
     """Starts, then shocked and unshocked points on the policy's own runs from them."""
     begun = scenarios.starts(policy.plant, random, starts)
     runs = policy.simulate(begun, fine_conditions(policy, int(random.integers(2**32))))
-    return [begun, *(scenarios.along(policy.plant, begun, runs, random, count, shocked) for count, shocked in ((shocks, True), (en_route, False)))]
+    return [
+        begun,
+        *(
+            scenarios.along(policy.plant, begun, runs, random, count, shocked)
+            for count, shocked in ((shocks, True), (en_route, False))
+        ),
+    ]

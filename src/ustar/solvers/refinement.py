@@ -11,7 +11,7 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.plant import confined
-from ustar.models.policy.controller import INFEASIBLE, REFINED, UNTRUSTED
+from ustar.models.policy.controller import INFEASIBLE, UNTRUSTED
 from ustar.models.policy.policy import Answers, Policy
 from ustar.models.requests.control import Query
 from ustar.models.simulation import Cases, Conditions
@@ -32,7 +32,6 @@ class Improvement(NamedTuple):
     row: int
     u: Floats
     value: float
-    status: int
 
 
 def rows_to_refine(query: Query, answers: Answers) -> list[int]:
@@ -50,7 +49,9 @@ class Refiner:
         """None where open-loop optimisation cannot stand for the problem, as under noise."""
         return None if ILQR.check(policy.problem) else cls(policy)
 
-    def refine(self, query: Query, answers: Answers, rows: list[int], deadline: float, found: Callable[[Improvement], None]) -> None:
+    def refine(
+        self, query: Query, answers: Answers, rows: list[int], deadline: float, found: Callable[[Improvement], None]
+    ) -> None:
         """Report each row as soon as it is improved or confirmed."""
         deadline -= _SAFETY
         for done, row in enumerate(rows):
@@ -58,7 +59,7 @@ class Refiner:
                 return
             until = min(clock() + max(left / (len(rows) - done), _LEAST_SHARE), deadline)
             if better := self._refine(query.cases.take(slice(row, row + 1)), query.hold, answers.u[row], until):
-                found(Improvement(row, *better, REFINED))
+                found(Improvement(row, *better))
 
     def _refine(self, case: Cases, hold: float, own_u: Floats, deadline: float) -> tuple[Floats, float] | None:
         policy, planner, began = self._policy, self._planner, clock()
@@ -72,10 +73,17 @@ class Refiner:
         runs = policy.simulate(case, Conditions(sample, max(problem.step, sample / 4), remaining, deadline=deadline))
         own_cost, guess = float(outcome(problem, runs)[0]), guess_from(problem, runs, 0)
         # Checking a plan takes no longer than that rollout did.
-        effort = Effort(1e-5, 100, scale=abs(own_cost) if math.isfinite(own_cost) else 0.0, deadline=deadline - (clock() - began) - _SAFETY)
+        effort = Effort(
+            1e-5,
+            100,
+            scale=abs(own_cost) if math.isfinite(own_cost) else 0.0,
+            deadline=deadline - (clock() - began) - _SAFETY,
+        )
         steps = planner.steps_from(origin.t, planner.steps, hold)
         random = np.random.default_rng(zlib.crc32(origin.x.tobytes()))
-        search = planner.search(origin, guess.resampled(steps) if guess else planner.resting(origin, steps), effort, random)
+        search = planner.search(
+            origin, guess.resampled(steps) if guess else planner.resting(origin, steps), effort, random
+        )
         plans = [plan for plan in islice(search, _GUESSES) if plan.is_feasible]
         for plan in sorted(plans, key=lambda plan: plan.cost)[:3]:
             if plan.cost >= own_cost:

@@ -37,7 +37,9 @@ def shock_shares(random: np.random.Generator, count: int) -> Floats:
     return 0.7 * random.random(count) ** 1.3
 
 
-def along(plant: CompiledPlant, begun: Cases, runs: Runs, random: np.random.Generator, count: int, shocked: bool) -> Cases:
+def along(
+    plant: CompiledPlant, begun: Cases, runs: Runs, random: np.random.Generator, count: int, shocked: bool
+) -> Cases:
     """Up to `count` points on the runs, displaced by a draw from `shock` if `shocked`."""
     problem = plant.problem
 

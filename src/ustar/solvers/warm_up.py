@@ -14,7 +14,9 @@ from ustar.solvers.trajectory.tracking import origin_of
 
 
 def _smallest_problem() -> Problem:
-    return read_problem("{states: [x], controls: [u], dynamics: {x: u}, running_cost: u^2, horizon: 1, start: {mean: 0}}")
+    return read_problem(
+        "{states: [x], controls: [u], dynamics: {x: u}, running_cost: u^2, horizon: 1, start: {mean: 0}}"
+    )
 
 
 def serving() -> None:

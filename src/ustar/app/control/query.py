@@ -7,6 +7,7 @@ from typing import Any
 from ustar.app.bodies import read_json
 from ustar.app.control.warm import Warm
 from ustar.models.compiled.clock import clock
+from ustar.models.policy.controller import REFINED
 from ustar.models.policy.policy import Answers
 from ustar.models.requests.control import Query, read_query, reply
 from ustar.solvers.refinement import Improvement, rows_to_refine
@@ -32,7 +33,6 @@ async def answer_query(warm: Warm, body: bytes) -> dict[str, Any]:
         work = loop.run_in_executor(_THREADS, warm.refiner.refine, query, answers, rows, deadline, found.append)
         if (await asyncio.wait([work], timeout=max(began + 1.05 * query.budget - clock(), 0)))[0]:
             work.result()
-        answers = Answers(*(part.copy() for part in answers))
-        for row, *better in found[:]:
-            answers.u[row], answers.value[row], answers.status[row] = better
+        for row, u, value in found[:]:
+            answers.u[row], answers.value[row], answers.status[row] = u, value, REFINED
     return reply(query, answers) | {"version": warm.version}

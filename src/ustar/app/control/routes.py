@@ -29,7 +29,9 @@ async def control(services: Shared, ref: Ref, body: QueryBody) -> Response:
 @router.post(
     "/policies/{ref}/simulate",
     response_model=Simulation,
-    openapi_extra=described(SimulationRequest, {"x": [-2, -2, 2, -2], "shocks": [{"t": 0.1, "dx": [-1.4, -1, -5.2, -2.8]}]}),
+    openapi_extra=described(
+        SimulationRequest, {"x": [-2, -2, 2, -2], "shocks": [{"t": 0.1, "dx": [-1.4, -1, -5.2, -2.8]}]}
+    ),
 )
 def simulate(services: Shared, ref: Ref, body: QueryBody) -> Response:
     """Closed-loop runs of the policy alone."""
@@ -51,7 +53,9 @@ class Comparison(BaseModel):
     results: list[Entrant]
 
 
-@router.post("/comparisons", openapi_extra=described(ComparisonRequest, {"policies": ["corridor@1", "corridor@latest"]}))
+@router.post(
+    "/comparisons", openapi_extra=described(ComparisonRequest, {"policies": ["corridor@1", "corridor@latest"]})
+)
 def compare_versions(services: Shared, body: DocumentBody) -> Comparison:
     """Score several versions on the same starts, shocks and noise."""
     request = ComparisonRequest.read(read_json(body))

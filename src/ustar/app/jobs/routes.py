@@ -84,7 +84,13 @@ class JobPage(BaseModel):
     next: str | None = Field(description="The cursor of the next page.")
 
 
-def _submit(services: Services, response: Response, key: str | None, request: Any, fields: Callable[[sa.Connection], dict[str, Any]]) -> Job:
+def _submit(
+    services: Services,
+    response: Response,
+    key: str | None,
+    request: Any,
+    fields: Callable[[sa.Connection], dict[str, Any]],
+) -> Job:
     fingerprint = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
     with services.database.write() as connection:
         if not (row := find_repeat(connection, key, fingerprint)):
@@ -106,7 +112,9 @@ def _problem_of(services: Services, source: Any) -> Problem:
 @router.post(
     "/jobs",
     status_code=202,
-    openapi_extra=described(JobRequest, {"problem": read_document(examples()["corridor"]), "options": {"time_limit": 10}}),
+    openapi_extra=described(
+        JobRequest, {"problem": read_document(examples()["corridor"]), "options": {"time_limit": 10}}
+    ),
 )
 def post_job(services: Shared, body: DocumentBody, response: Response, idempotency_key: IdempotencyKey = None) -> Job:
     """Solve a problem, and publish its policy as the next version of `name`."""
@@ -130,7 +138,9 @@ def post_job(services: Shared, body: DocumentBody, response: Response, idempoten
 
 
 @router.post("/policies/{ref}/evaluate", status_code=202, openapi_extra=described(EvaluationOptions, {"runs": 32}))
-def evaluate(services: Shared, ref: Ref, body: DocumentBody, response: Response, idempotency_key: IdempotencyKey = None) -> Job:
+def evaluate(
+    services: Shared, ref: Ref, body: DocumentBody, response: Response, idempotency_key: IdempotencyKey = None
+) -> Job:
     """Take a longer verdict. The job reports it; the version, which never changes, keeps its own."""
     options = EvaluationOptions.read(read_document(body) or {}).model_dump(exclude_none=True)
     row = services.registry.find(ref)
@@ -153,7 +163,9 @@ def list_jobs(
         query = query.where(jobs.c.number < int(cursor))
     with services.database.read() as connection:
         rows = connection.execute(query).all()
-    return JobPage(items=[Job.of(row) for row in rows[:limit]], next=str(rows[limit - 1].number) if rows[limit:] else None)
+    return JobPage(
+        items=[Job.of(row) for row in rows[:limit]], next=str(rows[limit - 1].number) if rows[limit:] else None
+    )
 
 
 @router.get("/jobs/{job_id}")

@@ -36,7 +36,9 @@ class _Child:
         self.channel, theirs = Pipe()
         with theirs:
             number = theirs.fileno()
-            self.process = spawn("ustar.app.jobs.child", str(number), environment=_ONE_THREAD | dict(os.environ), keep=[number])
+            self.process = spawn(
+                "ustar.app.jobs.child", str(number), environment=_ONE_THREAD | dict(os.environ), keep=[number]
+            )
 
     def death(self) -> str:
         code = self.process.wait()
@@ -90,7 +92,9 @@ class Runner:
             expected = isinstance(error, _FailedError | ApiError)
             log.warning("job %s failed: %s", job.id, error, exc_info=not expected)
             with self._database.write() as connection:
-                attempt.fail(connection, str(error) if expected else f"the worker failed with {type(error).__name__}: {error}")
+                attempt.fail(
+                    connection, str(error) if expected else f"the worker failed with {type(error).__name__}: {error}"
+                )
 
     def _order_and_follow(self, attempt: Attempt) -> bool:
         """False if the worker is stopping."""

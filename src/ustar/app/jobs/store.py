@@ -41,7 +41,9 @@ def find_repeat(connection: sa.Connection, key: str | None, fingerprint: str) ->
 
 def create_job(connection: sa.Connection, **fields: Any) -> Row:
     fresh = {"id": uuid.uuid4().hex, "status": "queued", "attempt": 0, "losses": 0, "created_at": time.time()}
-    return connection.execute(jobs.insert().values(**fresh, progress=progress("queued"), **fields).returning(jobs)).one()
+    return connection.execute(
+        jobs.insert().values(**fresh, progress=progress("queued"), **fields).returning(jobs)
+    ).one()
 
 
 def cancel_job(connection: sa.Connection, job_id: str) -> Row:

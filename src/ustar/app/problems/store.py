@@ -10,7 +10,9 @@ from ustar.models.problem import Problem
 
 
 def find_document(connection: sa.Connection, problem_id: str) -> dict[str, Any] | None:
-    document: dict[str, Any] | None = connection.scalar(sa.select(problems.c.document).where(problems.c.id == problem_id))
+    document: dict[str, Any] | None = connection.scalar(
+        sa.select(problems.c.document).where(problems.c.id == problem_id)
+    )
     return document
 
 

@@ -30,7 +30,9 @@ Ref = Annotated[
     ),
 ]
 Name = Annotated[PolicyName, Path(openapi_examples={"corridor": {"value": "corridor"}})]
-Alias = Annotated[str, Path(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,63}$", openapi_examples={"staging": {"value": "staging"}})]
+Alias = Annotated[
+    str, Path(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,63}$", openapi_examples={"staging": {"value": "staging"}})
+]
 _ZIP = {"application/zip": {"schema": {"type": "string", "format": "binary"}}}
 
 
@@ -84,10 +86,7 @@ class AliasTarget(BaseModel):
 
 @router.get("")
 def list_policies(
-    services: Shared,
-    name: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
-    cursor: str = "",
+    services: Shared, name: str | None = None, limit: Annotated[int, Query(ge=1, le=500)] = 50, cursor: str = ""
 ) -> PolicyPage:
     """Policies by name, with their versions and aliases."""
     query = sa.select(versions.c.name).distinct().where(versions.c.name > cursor).order_by(versions.c.name)
@@ -95,7 +94,9 @@ def list_policies(
     with services.database.read() as connection:
         names = list(connection.scalars((query.where(versions.c.name == name) if name else query).limit(limit + 1)))
         page = {name: PolicySummary(name=name, versions=[], aliases={}) for name in names[:limit]}
-        for row in connection.execute(sa.select(*columns).where(versions.c.name.in_(page)).order_by(versions.c.version)):
+        for row in connection.execute(
+            sa.select(*columns).where(versions.c.name.in_(page)).order_by(versions.c.version)
+        ):
             page[row.name].versions.append(VersionSummary.model_validate(row._asdict()))
         for row in connection.execute(sa.select(aliases).where(aliases.c.name.in_(page))):
             page[row.name].aliases[row.alias] = row.version
@@ -111,7 +112,9 @@ def get_version(services: Shared, ref: Ref) -> Version:
 
 
 @router.delete("/{ref}", status_code=204)
-def delete_version(services: Shared, ref: Annotated[str, Path(openapi_examples={"second": {"value": "corridor@2"}})]) -> None:
+def delete_version(
+    services: Shared, ref: Annotated[str, Path(openapi_examples={"second": {"value": "corridor@2"}})]
+) -> None:
     """Delete a version, named by its number, that no alias points to."""
     if not is_number(split(ref)[1]):
         raise ApiError(409, f"{show(ref)} is an alias, which can move; delete a version by its number")

@@ -134,7 +134,9 @@ class Registry:
 
     def delete_alias(self, name: str, alias: str) -> None:
         with self._change() as connection:
-            if not connection.execute(aliases.delete().where(aliases.c.name == name, aliases.c.alias == alias)).rowcount:
+            if not connection.execute(
+                aliases.delete().where(aliases.c.name == name, aliases.c.alias == alias)
+            ).rowcount:
                 raise ApiError(404, f"{show(name)} has no alias {show(alias)}")
 
     def delete(self, ref: str) -> None:

@@ -74,7 +74,7 @@ def is_comparison(symbol: str) -> bool:
 
 
 class Algebra:
-    """Combines values, checking shapes and counting scalar operations. 
+    """Combines values, checking shapes and counting scalar operations.
 
     With a `band`, jumps in the states and the kink of a control's `abs` are smoothed.
     """
@@ -137,7 +137,9 @@ class Algebra:
                 return self._interpolate(*arguments)
             case "abs" if self._band and "control" in first.uses:
                 band = self._band(first.graph)
-                return self._each(lambda a: ca.if_else(ca.fabs(a) < band, (a * a / band + band) / 2, ca.fabs(a)), arguments)
+                return self._each(
+                    lambda a: ca.if_else(ca.fabs(a) < band, (a * a / band + band) / 2, ca.fabs(a)), arguments
+                )
             case "atan2":
                 return self._each(ca.atan2, arguments)
         return self._each(_UNARY[name], arguments)

@@ -105,9 +105,7 @@ class Parser:
     def _descend(self) -> None:
         self._depth += 1
         if self._depth > limits.EXPRESSION_DEPTH:
-            raise ExpressionError(
-                self._ahead[-1].column, f"nested more than {limits.EXPRESSION_DEPTH} levels deep"
-            )
+            raise ExpressionError(self._ahead[-1].column, f"nested more than {limits.EXPRESSION_DEPTH} levels deep")
 
     def _expression(self, loosest: int) -> Node:
         self._descend()

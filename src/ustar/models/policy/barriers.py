@@ -60,7 +60,9 @@ class Barriers:
     def _jitter(self, graph: ca.SX, authority: ca.SX) -> ca.SX:
         """How far noise may carry a graph: within one hold, and against a push back at `authority`."""
         variance = ca.sumsqr(ca.gradient(graph, self.states) * self._noise)
-        return _DEVIATIONS * ca.sqrt(self._hold * variance) + ca.if_else(authority > 0, _DEVIATIONS**2 / 2 * variance / authority, 0)
+        return _DEVIATIONS * ca.sqrt(self._hold * variance) + ca.if_else(
+            authority > 0, _DEVIATIONS**2 / 2 * variance / authority, 0
+        )
 
     def _barrier(self, margin: ca.SX) -> tuple[ca.SX, ca.SX] | None:
         """None for a margin that no control can move."""
@@ -92,7 +94,9 @@ class Barriers:
         acceleration, moving = self._rate(rate), self.states
         velocity = ca.SX.sym("velocity", moving.numel())
         curving = ca.jtimes(ca.jtimes(margin, moving, velocity), moving, velocity)
-        deceleration = self._best(acceleration) - ca.fmax(ca.substitute(curving, velocity, self._at_idle(self._drift)), 0)
+        deceleration = self._best(acceleration) - ca.fmax(
+            ca.substitute(curving, velocity, self._at_idle(self._drift)), 0
+        )
         hardest = self._idle + ca.if_else(self._at_idle(ca.gradient(acceleration, self._u)) < 0, *self._room)
         lag = self._at_idle(ca.fmax(-ca.densify(ca.diag(ca.jacobian(self._drift, moving))), 0))
         braking = ca.substitute(self._drift, self._u, hardest)

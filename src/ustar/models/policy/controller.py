@@ -41,7 +41,9 @@ def _bound(controller: Controller, u: Floats) -> bool:
 
 
 @implements(steer, Controller)
-def _control(controller: Controller, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> tuple[float, bool]:
+def _control(
+    controller: Controller, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
+) -> tuple[float, bool]:
     plant, guard = controller.plant, controller.guard
     value = decide(controller.law, plant, t, x, parameters, hold, u, work)
     sound, kept = _bound(controller, u), True
@@ -52,7 +54,16 @@ def _control(controller: Controller, t: float, x: Floats, parameters: Floats, ho
 
 
 @kernel
-def answer(controller: Controller, trust: Trust, t: float, state: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> tuple[float, int]:
+def answer(
+    controller: Controller,
+    trust: Trust,
+    t: float,
+    state: Floats,
+    parameters: Floats,
+    hold: float,
+    u: Floats,
+    work: Floats,
+) -> tuple[float, int]:
     """Write the control; return the value and the status. Both numbers are always finite."""
     plant = controller.plant
     x, work = work, work[len(state) :]
@@ -69,7 +80,16 @@ def answer(controller: Controller, trust: Trust, t: float, state: Floats, parame
 
 @entry
 def answer_rows(
-    controller: Controller, trust: Trust, t: Floats, x: Floats, parameters: Floats, hold: float, u: Floats, value: Floats, status: Integers, work: Floats
+    controller: Controller,
+    trust: Trust,
+    t: Floats,
+    x: Floats,
+    parameters: Floats,
+    hold: float,
+    u: Floats,
+    value: Floats,
+    status: Integers,
+    work: Floats,
 ) -> None:
     for row in range(len(x)):
         value[row], status[row] = answer(controller, trust, t[row], x[row], parameters[row], hold, u[row], work)

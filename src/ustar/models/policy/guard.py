@@ -30,7 +30,7 @@ _BOUND, _MULTIPLIER, _HEAD = 2, 3, 4
 class Check(NamedTuple):
     """Functions take (t, x, parameters, constants, other x, other constants, hold)."""
 
-    count: int
+    barriers: int
     values: int  # the cautious barriers, and the least of the hopeful ones
     slopes: int
 
@@ -62,14 +62,14 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
         return Check(barriers.cautious.numel(), values, slopes)
 
     own, pair = check(equations.margins, False), check(equations.pair_margins, True)
-    if not own.count + pair.count:
+    if not own.barriers + pair.barriers:
         return Guard(0, own, pair, problem.step, 0, problem.state_scale, np.ones(m), 0)
     rates = ca.Function("rates", equations.symbols.own, [equations.dynamics, 0])
     after, _ = runge_kutta(lambda at, state: rates(at, state, u, parameters, constants), t, x, hold)
     effect = ca.SX.sym("effect", n * m)
     onward = ca.jtimes(after, ca.vertcat(x, u), ca.vertcat(ca.reshape(effect, m, n).T, ca.SX.eye(m)))
     curvature = np.median(around_start(problem, ca.diag(ca.hessian(equations.running_cost, u)[0])), axis=0)[:, 0]
-    capacity = 32 + 16 * agents + 4 * own.count
+    capacity = 32 + 16 * agents + 4 * own.barriers
     return Guard(
         code.add([*equations.symbols.own, effect, hold], [after, onward], True),
         own,
@@ -78,12 +78,26 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
         capacity,
         problem.state_scale,
         1 / curvature if (curvature > 0).all() else control_scale(problem) ** 2,
-        capacity * (_HEAD + 2 * m) + agents * m + (agents + 1) * n * (m + 1) + (own.count + pair.count) * (2 * n + 2) + 2,
+        capacity * (_HEAD + 2 * m)
+        + agents * m
+        + (agents + 1) * n * (m + 1)
+        + (own.barriers + pair.barriers) * (2 * n + 2)
+        + 2,
     )
 
 
 @kernel
-def project(guard: Guard, plant: Plant, bounds: Floats, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> bool:
+def project(
+    guard: Guard,
+    plant: Plant,
+    bounds: Floats,
+    t: float,
+    x: Floats,
+    parameters: Floats,
+    hold: float,
+    u: Floats,
+    work: Floats,
+) -> bool:
     """Change u, within its bounds. False if a breach cannot be avoided."""
     size = plant.agents * plant.controls
     unclipped, cuts, work = work, work[size:], work[size + guard.capacity * (_HEAD + 2 * plant.controls) :]
@@ -111,7 +125,17 @@ def project(guard: Guard, plant: Plant, bounds: Floats, t: float, x: Floats, par
 
 @kernel
 def _predict(
-    guard: Guard, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, cuts: Floats, count: int, slack: float, work: Floats
+    guard: Guard,
+    plant: Plant,
+    t: float,
+    x: Floats,
+    parameters: Floats,
+    hold: float,
+    u: Floats,
+    cuts: Floats,
+    count: int,
+    slack: float,
+    work: Floats,
 ) -> tuple[int, float]:
     """Follow u over the hold, and cut where it first fails. Returns the count of cuts and the least hope."""
     n, m, agents = plant.states, plant.controls, plant.agents
@@ -135,14 +159,14 @@ def _predict(
             copy(work, ours, n)
             copy(work[n:], effect, n * m)
         for i in range(agents):
-            for j in range(i if guard.own.count else i + 1, agents if guard.pair.count else i + 1):
+            for j in range(i if guard.own.barriers else i + 1, agents if guard.pair.barriers else i + 1):
                 check = guard.own if i == j else guard.pair
                 ours, theirs = plant.constants[i], plant.constants[j]
-                now, then, slopes = work, work[check.count :], work[2 * check.count :]
+                now, then, slopes = work, work[check.barriers :], work[2 * check.barriers :]
                 call(check.values, (t, x[i * n :], parameters, ours, x[j * n :], theirs, hold, now, slopes))
                 call(check.values, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, then, slopes))
                 hope, known = min(hope, slopes[0]), False
-                for r in range(check.count):
+                for r in range(check.barriers):
                     shortfall = now[r] * (1 - share / 2) - then[r] if now[r] > -BUFFER or step else 0.0
                     if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
                         continue
@@ -157,7 +181,9 @@ def _predict(
 
 
 @kernel
-def _cut(plant: Plant, i: int, j: int, slope: Floats, effects: Floats, u: Floats, shortfall: float, cut: Floats) -> None:
+def _cut(
+    plant: Plant, i: int, j: int, slope: Floats, effects: Floats, u: Floats, shortfall: float, cut: Floats
+) -> None:
     n, m = plant.states, plant.controls
     cut[0], cut[1], cut[_BOUND], cut[_MULTIPLIER] = i, j, shortfall, 0.0
     for side in range(2):

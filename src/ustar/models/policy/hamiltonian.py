@@ -117,7 +117,10 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
     Where that stalls, at a kink such as |u|, bisect on each control's slope.
     """
     if minimiser.solution:
-        call(minimiser.solution, (at.t, at.x, at.centre, at.parameters, at.constants, at.costate, at.damping, at.centre, u))
+        call(
+            minimiser.solution,
+            (at.t, at.x, at.centre, at.parameters, at.constants, at.costate, at.damping, at.centre, u),
+        )
         return
     low, high, scale = minimiser.limits[0], minimiser.limits[1], minimiser.limits[2]
     m = len(low)
@@ -137,7 +140,10 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
             if found < best:
                 best, u[j] = found, trial[j]
     for _ in range(_NEWTON_STEPS):
-        call(minimiser.slopes, (at.t, at.x, u, at.parameters, at.constants, at.costate, at.damping, at.centre, gradient, hessian))
+        call(
+            minimiser.slopes,
+            (at.t, at.x, u, at.parameters, at.constants, at.costate, at.damping, at.centre, gradient, hessian),
+        )
         convexify(hessian, scale, rest, m)
         for j in range(m):
             hessian[j * (m + 1)] += 1e-9 * hessian[j * (m + 1)] + 0.01 * abs(gradient[j]) / scale[j] + 1e-300
@@ -165,7 +171,10 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
         left, right = max(low[j], u[j] - scale[j]), min(high[j], u[j] + scale[j])
         for _ in range(_BISECTIONS):
             trial[j] = (left + right) / 2
-            call(minimiser.slopes, (at.t, at.x, trial, at.parameters, at.constants, at.costate, at.damping, at.centre, gradient, hessian))
+            call(
+                minimiser.slopes,
+                (at.t, at.x, trial, at.parameters, at.constants, at.costate, at.damping, at.centre, gradient, hessian),
+            )
             left, right = (left, trial[j]) if gradient[j] > 0 else (trial[j], right)
         found = _objective(minimiser, at, trial, rest)
         if found <= best:
@@ -173,17 +182,14 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
 
 
 @entry
-def minimise_rows(
-    minimiser: Minimiser,
-    t: float,
-    x: Floats,
-    parameters: Floats,
-    constants: Floats,
-    costate: Floats,
-    damping: Floats,
-    centre: Floats,
-    u: Floats,
-    work: Floats,
-) -> None:
-    for r in range(len(x)):
-        minimise(minimiser, Point(t, x[r], parameters[r], constants[r], costate[r], damping[r], centre[r]), u[r], work)
+def _minimise_rows(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
+    for r in range(len(u)):
+        row = Point(at.t, at.x[r], at.parameters[r], at.constants[r], at.costate[r], at.damping[r], at.centre[r])
+        minimise(minimiser, row, u[r], work)
+
+
+def minimise_rows(minimiser: Minimiser, at: Point) -> Floats:
+    """For a point whose arrays have rows."""
+    u = np.empty(at.centre.shape)
+    _minimise_rows(minimiser, at, u, np.empty(scratch(u.shape[1])))
+    return u

@@ -24,7 +24,9 @@ from ustar.models.policy.tensors import Tensors
 from ustar.models.problem import Problem
 
 
-def decide(law: Any, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> float:
+def decide(
+    law: Any, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
+) -> float:
     """Write the control and return the value. `work` holds `law.scratch` numbers."""
     raise TypeError("decide is called from kernels only")
 
@@ -44,7 +46,9 @@ class NeuralLaw(NamedTuple):
 
 
 @implements(decide, NeuralLaw)
-def _decide_neural(law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> float:
+def _decide_neural(
+    law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
+) -> float:
     n, m = plant.states, plant.controls
     costate, work = work, work[plant.agents * n :]
     k, share = locate(law.base.times, t)
@@ -85,7 +89,8 @@ def _neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
         tensors.take("controls", len(base.times), agents, m),
         tensors.take("floor", m),
         2 * inputs + (len(hidden) + 2) * width + 2 * m + n * n + hamiltonian.scratch(m),
-        2 * (first.size + hidden.size + base.matrices[0].size) + agents * code.operations(damping, minimiser.solution, *[minimiser.slopes] * 50 * m),
+        2 * (first.size + hidden.size + base.matrices[0].size)
+        + agents * code.operations(damping, minimiser.solution, *[minimiser.slopes] * 50 * m),
     )
 
 
@@ -104,7 +109,9 @@ class PlanLaw(NamedTuple):
 
 
 @implements(decide, PlanLaw)
-def _decide_plan(law: PlanLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats) -> float:
+def _decide_plan(
+    law: PlanLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
+) -> float:
     table, d = law.value, law.gains.shape[2]
     k, share = locate(table.times, t)
     held = locate(table.times, t + min(hold, table.times[k + 1] - table.times[k]) / 2)[0]
@@ -146,7 +153,13 @@ def _quadratic(problem: Problem, tensors: Tensors) -> Quadratic:
     blocks = 1 if tensors.take("matrices", None, None, None, None).shape[1] == 1 else problem.layout.agents
     d = size // blocks + problem.layout.parameters.size + 1
     centres, bends = tensors.take("centres", len(times), size), tensors.take("bends", len(times), size)
-    return Quadratic(times, centres, bends, tensors.take("matrices", len(times), blocks, d, d), tensors.take("defaults", problem.layout.parameters.size))
+    return Quadratic(
+        times,
+        centres,
+        bends,
+        tensors.take("matrices", len(times), blocks, d, d),
+        tensors.take("defaults", problem.layout.parameters.size),
+    )
 
 
 LAWS: Mapping[str, Callable[[Problem, Tensors, Code], NeuralLaw | PlanLaw]] = {"neural": _neural, "plan": _plan}

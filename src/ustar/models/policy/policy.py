@@ -48,7 +48,9 @@ class Policy:
         self.tensors = checked.arrays
         self.controller = plant.controller(LAWS[kind](self.problem, checked, self._code))
         self.trust = read_trust(self.problem, checked)
-        self.operations = self.controller.law.operations + (20 * plant.operations if self.controller.guard.advance else 0)
+        self.operations: int = self.controller.law.operations + (
+            20 * plant.operations if self.controller.guard.advance else 0
+        )
 
     def with_trust(self, tensors: Mapping[str, Floats]) -> "Policy":
         checked, twin = Tensors(tensors), copy.copy(self)

@@ -51,7 +51,14 @@ def shortest(plant: Plant, index: int, difference: float) -> float:
 
 @kernel
 def evaluate_quadratic(
-    table: Quadratic, plant: Plant, k: int, share: float, x: Floats, parameters: Floats, gradient: Floats, offsets: Floats
+    table: Quadratic,
+    plant: Plant,
+    k: int,
+    share: float,
+    x: Floats,
+    parameters: Floats,
+    gradient: Floats,
+    offsets: Floats,
 ) -> float:
     """Returns V and writes ∂V/∂x. Leaves the last block's δ in `offsets`."""
     blocks, d, count = table.matrices.shape[1], table.matrices.shape[2], len(table.defaults)

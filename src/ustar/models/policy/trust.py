@@ -34,12 +34,24 @@ class Trust(NamedTuple):
 def read_trust(problem: Problem, tensors: Tensors) -> Trust:
     layout = problem.layout
     ranges = np.hstack(
-        [np.tile([layout.states.low, layout.states.high], layout.agents), [layout.parameters.low, layout.parameters.high]]
+        [
+            np.tile([layout.states.low, layout.states.high], layout.agents),
+            [layout.parameters.low, layout.parameters.high],
+        ]
     )
     size = ranges.shape[1]
     if "trust_limits" not in tensors.arrays:
         nowhere = np.zeros((size + 1, 0))
-        return Trust(np.arange(2.0), np.zeros((2, size)), np.zeros((2, 1, size)), nowhere, nowhere, np.zeros(3), ranges, 2 * size + 1)
+        return Trust(
+            np.arange(2.0),
+            np.zeros((2, size)),
+            np.zeros((2, 1, size)),
+            nowhere,
+            nowhere,
+            np.zeros(3),
+            ranges,
+            2 * size + 1,
+        )
     times = tensors.take("trust_times", None)
     knots = max(len(times), 2)
     rows = 1 if tensors.take("trust_whitening", None, None, None).shape[1] == 1 else size
@@ -72,7 +84,9 @@ def place(trust: Trust, plant: Plant, t: float, x: Floats, parameters: Floats, p
         if trust.whitening.shape[1] == 1:
             point[i] = work[i] * ((1 - share) * trust.whitening[k, 0, i] + share * trust.whitening[k + 1, 0, i])
         else:
-            point[i] = (1 - share) * dot(trust.whitening[k, i], work, size) + share * dot(trust.whitening[k + 1, i], work, size)
+            point[i] = (1 - share) * dot(trust.whitening[k, i], work, size) + share * dot(
+                trust.whitening[k + 1, i], work, size
+            )
     point[size] = t * trust.limits[2]
     return math.sqrt(dot(point, point, size)) if inside else math.inf
 

@@ -131,8 +131,7 @@ def _check_dimension(key: str, size: int, agents: int) -> None:
         raise InputError.at(pointer(key), f"found more than the limit of {limits.AGENT_DIMENSION} components")
     if size * agents > limits.TOTAL_DIMENSION:
         raise InputError.at(
-            pointer(key),
-            f"found {size * agents:,} components over all agents; the limit is {limits.TOTAL_DIMENSION:,}",
+            pointer(key), f"found {size * agents:,} components over all agents; the limit is {limits.TOTAL_DIMENSION:,}"
         )
 
 

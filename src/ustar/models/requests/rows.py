@@ -75,7 +75,9 @@ def read_cases(problem: Problem, t: Any, x: Any, parameters: dict[str, Any] | No
     else:
         given, slack = _for_each(t, "/t", count), _ROUNDING * (horizon if horizon < np.inf else problem.hold)
         for k in np.flatnonzero((given < -slack) | (given > horizon + slack))[:1]:
-            raise InputError.at(f"/t/{k}" if given.ndim else "/t", f"found {given.flat[k]:.9g}; expected 0 to {horizon:g}")
+            raise InputError.at(
+                f"/t/{k}" if given.ndim else "/t", f"found {given.flat[k]:.9g}; expected 0 to {horizon:g}"
+            )
         times[:] = given.clip(0, horizon)
     values = np.empty((count, len(problem.default_parameters)))
     values[:] = problem.default_parameters

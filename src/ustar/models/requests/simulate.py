@@ -119,7 +119,9 @@ def check_size(plant: CompiledPlant, cases: Cases, conditions: Conditions, opera
             raise InputError.at(place, detail)
 
 
-def _simulate(plant: CompiledPlant, controller: Any, request: SimulationRequest, hold: float, span: float, operations: int) -> dict[str, Any]:
+def _simulate(
+    plant: CompiledPlant, controller: Any, request: SimulationRequest, hold: float, span: float, operations: int
+) -> dict[str, Any]:
     problem = plant.problem
     cases, is_batch = _cases(problem, request)
     duration = request.duration or (span if math.isinf(problem.horizon) else math.inf)

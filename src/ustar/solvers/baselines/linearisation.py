@@ -28,8 +28,14 @@ class Linearisation:
         agents, symbols = layout.agents, equations.symbols
         t, parameters = symbols.t, symbols.parameters
         x, u = ca.SX.sym("x", layout.states.size, agents), ca.SX.sym("u", layout.controls.size, agents)
-        margins, pair_margins = (m / margin_scale(problem, m) if m.numel() else m for m in (equations.margins, equations.pair_margins))
-        own = ca.Function("own", symbols.own, [equations.dynamics, equations.noise, equations.running_cost, equations.terminal_cost, margins])
+        margins, pair_margins = (
+            m / margin_scale(problem, m) if m.numel() else m for m in (equations.margins, equations.pair_margins)
+        )
+        own = ca.Function(
+            "own",
+            symbols.own,
+            [equations.dynamics, equations.noise, equations.running_cost, equations.terminal_cost, margins],
+        )
         pair = ca.Function("pair", list(symbols), [equations.pair_cost, pair_margins])
         rows = [(t, x[:, i], u[:, i], parameters, constants) for i, constants in enumerate(layout.constant_rows)]
         drift, noise, running, terminal, margins = map(ca.vcat, zip(*(own(*row) for row in rows), strict=True))
@@ -78,7 +84,9 @@ class Linearisation:
             matrix[block] = (directions * sizes.clip(0)) @ directions.T / units
         return matrix
 
-    def _equilibrium(self, arguments: list[ca.SX], cost: ca.SX, drift: ca.SX, margins: ca.SX, random: np.random.Generator) -> Floats:
+    def _equilibrium(
+        self, arguments: list[ca.SX], cost: ca.SX, drift: ca.SX, margins: ca.SX, random: np.random.Generator
+    ) -> Floats:
         """The cheapest allowed state and control with no drift, by an augmented Lagrangian from a few guesses."""
         problem, layout, scale, origin = self._problem, self._problem.layout, self._scale, self._point
         size, count = drift.numel(), drift.numel() + margins.numel()
@@ -93,12 +101,14 @@ class Linearisation:
         def evaluate(steps: Floats, *settings: object) -> list[Floats]:
             return [part[0] for part in function(origin + scale * steps, *fixed, *settings)]
 
-        ends = np.hstack([np.tile([block.low, block.high], layout.agents) for block in (layout.states, layout.controls)])
+        ends = np.hstack(
+            [np.tile([block.low, block.high], layout.agents) for block in (layout.states, layout.controls)]
+        )
         bounds = ((ends - origin) / scale).T
         guesses = [np.zeros(len(scale)), *random.standard_normal((_GUESSES - 1, len(scale)))]
         costs = np.array([evaluate(guess, np.zeros(count), 1.0, 1.0)[3][0] for guess in guesses])
         weight = 1 / (float(np.ptp(np.nan_to_num(costs, posinf=0))) or 1.0)
-        found = []
+        found: list[tuple[float, int, Floats]] = []
         for steps in guesses:
             forces, stiffness = np.zeros(count), 10.0
             for _ in range(_ROUNDS):

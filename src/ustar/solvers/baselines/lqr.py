@@ -88,7 +88,7 @@ def lqr_policy(plant: GuardedPlant, seed: int) -> Policy:
     return Policy(plant, "plan", tensors, hold, span)
 
 
-def _hold(problem: Problem, poles: Floats) -> float:
+def _hold(problem: Problem, poles: np.ndarray) -> float:
     """The user's, or one that is short beside the closed loop's fastest time constant."""
     if problem.file.hold is not None:
         return problem.hold
@@ -156,7 +156,10 @@ def _finite(problem: Problem, model: Linearisation) -> tuple[Floats, Floats, Flo
         raise ValueError(solution.message)
     times, table = horizon - left[::-1], solution.y.T[::-1].reshape(-1, d, d)
     gains = [stage(t).riccati(value)[1] for t, value in zip(times, table, strict=True)]
-    poles = [np.abs(np.linalg.eigvals(stage(t).closed_loop(gain)[:n, :n])).max() for t, gain in zip(times, gains, strict=True)]
+    poles = [
+        np.abs(np.linalg.eigvals(stage(t).closed_loop(gain)[:n, :n])).max()
+        for t, gain in zip(times, gains, strict=True)
+    ]
     hold = _hold(problem, np.array(poles[: _KNOTS // 2]))
     for k in np.flatnonzero(np.array(poles) * hold > 0.5):
         # A gain this stiff would overshoot within a hold: take the best held control instead.

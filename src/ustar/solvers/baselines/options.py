@@ -15,7 +15,14 @@ class IlqrOptions(Options):
     starts: int = Field(24, ge=1, le=1000, description="First guesses for each plan.")
 
 
-_ALL = (features.finite_controls, features.controls_in_pair_cost, features.game, features.many_states, features.heavy_derivatives, features.endless_clock)
+_ALL = (
+    features.finite_controls,
+    features.controls_in_pair_cost,
+    features.game,
+    features.many_states,
+    features.heavy_derivatives,
+    features.endless_clock,
+)
 _OPEN_LOOP = (*_ALL, features.noise, features.reflecting_states, features.free_controls, features.stiffness)
 
 DIRECT = Solver(

@@ -33,12 +33,22 @@ _SEARCH_SECONDS = 15.0  # by the planner's estimate; a large problem gets fewer 
 def solve_direct(plant: GuardedPlant, options: DirectOptions, resources: Resources) -> Iterator[Progress]:
     problem, random = plant.problem, np.random.default_rng(options.seed)
     yield Progress("optimising", 0.0)
-    steps = max(min(options.steps, math.ceil(problem.horizon / problem.hold - 1e-6)), math.ceil(2 * problem.horizon * problem.pace.fastest))
+    steps = max(
+        min(options.steps, math.ceil(problem.horizon / problem.hold - 1e-6)),
+        math.ceil(2 * problem.horizon * problem.pace.fastest),
+    )
     transcription = Transcription(System.of(problem), method=euler)
-    planner, origin = Planner(problem, problem.horizon, steps, [transcription]), origin_of(scenarios.nominal(problem), 0)
+    planner, origin = (
+        Planner(problem, problem.horizon, steps, [transcription]),
+        origin_of(scenarios.nominal(problem), 0),
+    )
     guess = planner.resting(origin, steps)
     # A symmetric problem's symmetric guess is a saddle.
-    nudge = 0.1 * np.tile(transcription.system.control_scale, problem.layout.agents) * random.standard_normal(guess.u.shape[1])
+    nudge = (
+        0.1
+        * np.tile(transcription.system.control_scale, problem.layout.agents)
+        * random.standard_normal(guess.u.shape[1])
+    )
     effort = Effort(iterations=2000, deadline=resources.deadline)
     plan = next(planner.search(origin, guess._replace(u=guess.u + nudge), effort, random))
     if not math.isfinite(plan.cost):
@@ -75,10 +85,14 @@ def solve_ilqr(plant: GuardedPlant, options: IlqrOptions, resources: Resources) 
     if not plans:
         raise SolverError(_NO_PLAN)
     sound = [plan for plan in plans if plan.is_feasible] or plans
-    yield Progress("planning", 1.0, {"plan_cost": plans[0].cost, "plans": len(sound)}, _policy(plant, sound, planner.span))
+    yield Progress(
+        "planning", 1.0, {"plan_cost": plans[0].cost, "plans": len(sound)}, _policy(plant, sound, planner.span)
+    )
 
 
-def _side_by_side(lone: Planner, origin: Origin, guesses: int, random: np.random.Generator, deadline: float) -> Guess | None:
+def _side_by_side(
+    lone: Planner, origin: Origin, guesses: int, random: np.random.Generator, deadline: float
+) -> Guess | None:
     """Each agent's best plan as if it were alone. Guesses for all at once would seldom get every agent right."""
     states, found = origin.x.reshape(lone.problem.layout.agents, -1), []
     for agent, x in enumerate(states):
@@ -88,14 +102,20 @@ def _side_by_side(lone: Planner, origin: Origin, guesses: int, random: np.random
     return found[0]._replace(x=np.hstack([guess.x for guess in found]), u=np.hstack([guess.u for guess in found]))
 
 
-def _settling_planner(problem: Problem, cases: Cases, options: IlqrOptions, random: np.random.Generator, deadline: float) -> Planner:
+def _settling_planner(
+    problem: Problem, cases: Cases, options: IlqrOptions, random: np.random.Generator, deadline: float
+) -> Planner:
     """Double the span until it is long enough for plans to reach their stop with time to spare, or to settle."""
 
     def is_settled(plan: Plan | None, span: float) -> bool:
         if not plan or not plan.is_feasible:
             return False
         costs = np.abs(plan.path.costs)
-        return plan.duration < (0.4 if problem.must_stop else 0.8) * span if plan.model.free_duration else costs[2 * len(costs) // 3 :].sum() <= _TAIL * costs.sum() + 1e-300
+        return (
+            plan.duration < (0.4 if problem.must_stop else 0.8) * span
+            if plan.model.free_duration
+            else costs[2 * len(costs) // 3 :].sum() <= _TAIL * costs.sum() + 1e-300
+        )
 
     for doubling in range(_DOUBLINGS):
         span = 200 * problem.step * 2**doubling
@@ -111,7 +131,9 @@ def _settling_planner(problem: Problem, cases: Cases, options: IlqrOptions, rand
 def _policy(plant: GuardedPlant, plans: list[Plan], span: float) -> Policy:
     problem = plant.problem
     rates = Native.of(problem.equations.symbols.own, [problem.equations.dynamics])
-    extended = {t: t.of_system(t.system.with_parameters_as_states(problem)) for t in {plan.transcription for plan in plans}}
+    extended = {
+        t: t.of_system(t.system.with_parameters_as_states(problem)) for t in {plan.transcription for plan in plans}
+    }
     tables = [_table(problem, plan, extended[plan.transcription], rates) for plan in plans]
     tensors = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     if math.isinf(problem.horizon):
@@ -123,7 +145,9 @@ def _table(problem: Problem, plan: Plan, extended: Transcription, rates: Native)
     agents, times, expansion = problem.layout.agents, plan.path.grid * plan.duration, expand(plan, extended)
     controls, gains = (np.concatenate([part, part[-1:]]) for part in (plan.u, expansion.gains))
     constants = np.tile(problem.layout.constant_rows, (len(times), 1))
-    drift = rates(times.repeat(agents), plan.x, controls, problem.default_parameters, constants)[0].reshape(plan.x.shape)
+    drift = rates(times.repeat(agents), plan.x, controls, problem.default_parameters, constants)[0].reshape(
+        plan.x.shape
+    )
     matrices = homogeneous(expansion.hessian, expansion.gradient, expansion.value)
     table = {
         "times": times,

@@ -47,7 +47,11 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     curvatures, scale = _Curvatures(extended), extended.system.state_scale
     times, plans = np.linspace(0, horizon, planner.steps + 1), []
     for agent, x in enumerate(problem.start.centre.reshape(agents, n)):
-        if not (plan := planner.for_agent(agent).best(Origin(0.0, x, problem.default_parameters), _GUESSES, random, resources.deadline)):
+        if not (
+            plan := planner.for_agent(agent).best(
+                Origin(0.0, x, problem.default_parameters), _GUESSES, random, resources.deadline
+            )
+        ):
             raise SolverError("no trial run from the centre of start stayed finite")
         plans.append(plan)
     expansions = [expand(plan, extended) for plan in plans]

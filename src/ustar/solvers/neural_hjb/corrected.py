@@ -25,7 +25,9 @@ _WARM_UP, _COOL_DOWN = 0.04, 0.6  # shares of the training
 
 
 class CorrectedMethod:
-    def __init__(self, plant: CompiledPlant, recipe: Recipe, base: Base, random: np.random.Generator, device: torch.device) -> None:
+    def __init__(
+        self, plant: CompiledPlant, recipe: Recipe, base: Base, random: np.random.Generator, device: torch.device
+    ) -> None:
         self._plant, self._recipe, self._base, self._random = plant, recipe, base, random
         problem = plant.problem
         n = problem.layout.states.size
@@ -72,7 +74,9 @@ class CorrectedMethod:
         context = physics.context(parameters, _SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** fraction)
         # Every other run is shocked once. It counts from there, or it would learn to expect shocks.
         samples = np.flatnonzero(picks)
-        struck = samples[np.searchsorted(grid[samples], problem.horizon * scenarios.shock_shares(random, runs)) % len(samples)]
+        struck = samples[
+            np.searchsorted(grid[samples], problem.horizon * scenarios.shock_shares(random, runs)) % len(samples)
+        ]
         struck[::2] = 0
         kicks = tensor(random.standard_normal((runs, agents * n)) * problem.shock).view(-1, n)
         strikes = tensor(np.arange(steps)[:, None] == struck.repeat(agents)).bool()[..., None]
@@ -80,7 +84,9 @@ class CorrectedMethod:
 
         clocks = tensor([grid[:-1], lengths, leads[1:], grid[:-1] + leads[:-1], leads[:-1]])
         costate = self.value.costates(clocks[3], parameters)
-        hessians, centres = (interpolate(self.value.times, table, clocks[3])[0] for table in (self._hessians, self._controls))
+        hessians, centres = (
+            interpolate(self.value.times, table, clocks[3])[0] for table in (self._hessians, self._controls)
+        )
         centres = centres.repeat(1, runs, 1)
         x = ahead = tensor(cases.x).view(-1, n)
         u, befores, afters, costs = centres[0], [], [], []
@@ -100,7 +106,9 @@ class CorrectedMethod:
         decay = torch.exp(-problem.discount * middles)[:, None]
         cost = torch.stack(costs).view(steps, runs, -1).sum(2)
         for share in (0.25, 0.75):
-            cost = cost + h / 2 * decay * physics.pair_cost(clocks[0] + share * clocks[1], before.lerp(after, share), context)
+            cost = cost + h / 2 * decay * physics.pair_cost(
+                clocks[0] + share * clocks[1], before.lerp(after, share), context
+            )
         terminal, gradient = physics.terminal(x, tensor([[problem.horizon]]), *context)
         terminal = terminal.view(runs, -1).sum(1)
         last = terminal * math.exp(-problem.discount * problem.horizon)
@@ -113,7 +121,14 @@ class CorrectedMethod:
             seen = weights[:_TRACED].nonzero()[:, 0]
             before, after, cost = before[:, seen].flatten(2), after[:, seen].flatten(2), cost[:, seen] * live[:, seen]
             ends = after[-1], terminal[seen], gradient.view(runs, -1)[seen], parameters[seen]
-            trace = Trace(middles, h * live[:, seen], (before + after) / 2, (after - before) / h[..., None], cost / decay / h, *ends)
+            trace = Trace(
+                middles,
+                h * live[:, seen],
+                (before + after) / 2,
+                (after - before) / h[..., None],
+                cost / decay / h,
+                *ends,
+            )
             to_go = (cost.flip(0).cumsum(0).flip(0) - cost / 2 + last[seen]) / decay
         penalty, phi = penalties(self.value, trace, self._recipe, self._scale)
         misfit = (trace.weights * (phi - to_go).abs()).sum(0) / problem.horizon

@@ -83,8 +83,12 @@ class Graph:
     """
 
     def __init__(
-        self, variables: Sequence[ca.SX], fixed: Sequence[ca.SX], results: Sequence[ca.SX], device: torch.device,
-        temper: Callable[[list[ca.SX]], list[ca.SX]] = lambda seeds: seeds,
+        self,
+        variables: Sequence[ca.SX],
+        fixed: Sequence[ca.SX],
+        results: Sequence[ca.SX],
+        device: torch.device,
+        temper: Callable[[list[ca.SX]], list[ca.SX]] = list,
     ) -> None:
         seeds = [ca.SX.sym("seed", result.numel()) for result in results]
         total = sum(ca.dot(seed, result) for seed, result in zip(temper(seeds), results, strict=True))

@@ -31,4 +31,6 @@ def penalties(value: Value, trace: Trace, recipe: Recipe, scale: Tensor) -> tupl
     residual = ageing[:-1] + trace.cost_rate + (gradient[:-1] * trace.drift).sum(2) - problem.discount * phi[:-1]
     total = recipe.residual_weight * (trace.weights * residual.abs()).sum(0)
     total = total + recipe.terminal_value_weight * (phi[-1] - trace.terminal_cost).abs()
-    return total + recipe.terminal_gradient_weight * ((gradient[-1] - trace.terminal_gradient) * scale).abs().sum(1), phi[:-1]
+    return total + recipe.terminal_gradient_weight * ((gradient[-1] - trace.terminal_gradient) * scale).abs().sum(
+        1
+    ), phi[:-1]

@@ -10,11 +10,10 @@ from torch import Tensor
 from ustar.models.arrays import Floats
 from ustar.models.compiled.native import Code
 from ustar.models.integrators import runge_kutta
-from ustar.models.policy import hamiltonian
-from ustar.models.policy.hamiltonian import Hamiltonian, minimise_rows
+from ustar.models.policy.hamiltonian import Hamiltonian, Point, minimise_rows
 from ustar.models.problem import Problem
-from ustar.models.smoothing import smoothed
 from ustar.models.scales import margin_scale
+from ustar.models.smoothing import smoothed
 from ustar.solvers.neural_hjb.graphs import Graph
 
 _CLEARANCE = 0.02  # from a constraint, in state scales, at which its penalty begins
@@ -53,11 +52,14 @@ class Physics:
 
         running = equations.running_cost + penalty(exact.margins)
         self.rates = Graph([x, u], [t, *context], [equations.dynamics, running], device)
-        self.terminal = Graph([x], [t, *context], [equations.terminal_cost, ca.gradient(equations.terminal_cost, x)], device)
+        self.terminal = Graph(
+            [x], [t, *context], [equations.terminal_cost, ca.gradient(equations.terminal_cost, x)], device
+        )
         pair = equations.pair_cost + equations.symbols.swapped(equations.pair_cost)
         pair = (pair + penalty(exact.pair_margins) + penalty(equations.symbols.swapped(exact.pair_margins))) / 2
         self._pair = Graph([x, other_x], [t, *context, other_constants], [pair], device)
-        self._pairs = torch.triu_indices(*[problem.layout.agents * (not pair.is_zero())] * 2, 1, device=device)
+        paired = 0 if pair.is_zero() else problem.layout.agents
+        self._pairs = torch.triu_indices(paired, paired, 1, device=device)
 
         h, lead = ca.SX.sym("h"), ca.SX.sym("lead")
         field = ca.Function("rates", [t, x, u, *context], [equations.dynamics, running])
@@ -79,7 +81,9 @@ class Physics:
         ahead = after + lead * rates(t + h, after)[0]
         self.step = Graph([x, u], [t, h, lead, *context], [held(after), held(ahead), cost], device, temper)
         served = Hamiltonian(problem, exact)
-        self._compile_law(served if served.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK))), floor, lead)
+        self._compile_law(
+            served if served.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK))), floor, lead
+        )
 
     def _compile_law(self, graphs: Hamiltonian, floor: Floats, lead: ca.SX) -> None:
         """As served, and also damped towards the previous control: a Newton step of the implicit midpoint rule."""
@@ -105,20 +109,23 @@ class Physics:
     def tensor(self, numbers: object) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(numbers, float), device=self.device)
 
-    def control(self, t: Tensor, x: Tensor, costate: Tensor, previous: Tensor, context: Context, damping: Damping) -> Tensor:
+    def control(
+        self, t: Tensor, x: Tensor, costate: Tensor, previous: Tensor, context: Context, damping: Damping
+    ) -> Tensor:
         arguments = (x, costate, previous, t, context.parameters, context.constants, *damping)
         if not self._search:
             return self._law(*arguments, damping.centre)[0]
         blend, minimiser = self._search
         with torch.no_grad():
             known = (x, context.parameters, context.constants, costate, *blend(*arguments))
-            best, work = np.empty(previous.shape), np.empty(hamiltonian.scratch(previous.shape[1]))
-            minimise_rows(minimiser, float(t), *(part.detach().cpu().contiguous().numpy() for part in known), best, work)
+            best = minimise_rows(
+                minimiser, Point(float(t), *(part.detach().cpu().contiguous().numpy() for part in known))
+            )
         return self._law(*arguments, self.tensor(best))[0]
 
     def pair_cost(self, t: Tensor, x: Tensor, context: Context) -> Tensor:
         """The sum over pairs, (times, runs), for x shaped (times, runs, agents, states)."""
-        (times, runs, agents, n), (ours, theirs) = x.shape, self._pairs
+        (times, runs, agents, _), (ours, theirs) = x.shape, self._pairs
         if not len(ours):
             return x.new_zeros(times, runs)
 
@@ -127,6 +134,12 @@ class Physics:
 
         constants = context.constants[:agents]
         parameters = rows(context.parameters[::agents, None])
-        fixed = (rows(t.view(-1, 1, 1, 1)), parameters, rows(constants[ours]), context.softness, rows(constants[theirs]))
+        fixed = (
+            rows(t.view(-1, 1, 1, 1)),
+            parameters,
+            rows(constants[ours]),
+            context.softness,
+            rows(constants[theirs]),
+        )
         costs = self._pair(rows(x.index_select(2, ours)), rows(x.index_select(2, theirs)), *fixed)[0]
         return costs.view(times, runs, -1).sum(2)

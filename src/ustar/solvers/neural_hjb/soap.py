@@ -19,7 +19,9 @@ class Soap(torch.optim.Optimizer):
         for group in self.param_groups:
             for weights in group["params"]:
                 if weights.grad is not None:
-                    direction = self._direction(self.state[weights], torch.atleast_2d(weights.grad), *group["betas"])
+                    direction = self._direction(
+                        self.state[weights], weights.grad.view(-1, weights.shape[-1]), *group["betas"]
+                    )
                     weights.sub_(direction.view_as(weights), alpha=group["lr"])
 
     @staticmethod
@@ -49,4 +51,5 @@ class Soap(torch.optim.Optimizer):
         mean = state["mean"].lerp_(gradient, 1 - fast)
         power = state["power"].lerp_(rotate(gradient).square_(), 1 - slow)
         size = power.sqrt().add_(1e-6 * power.max().sqrt() + 1e-30)
-        return rotate(rotate(mean) / size, back=True) * ((1 - slow**count) ** 0.5 / (1 - fast**count))
+        unbias: float = (1 - slow**count) ** 0.5 / (1 - fast**count)
+        return rotate(rotate(mean) / size, back=True) * unbias

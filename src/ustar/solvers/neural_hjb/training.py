@@ -42,7 +42,13 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
 
     yield Progress(stage, 0.0, candidate=policy())
     began, offers = clock(), list(_CANDIDATES)
-    snapshots, ceiling, caution, typical_norm, failures = [copy.deepcopy(value.state_dict())], math.inf, 1.0, math.inf, 0
+    snapshots, ceiling, caution, typical_norm, failures = (
+        [copy.deepcopy(value.state_dict())],
+        math.inf,
+        1.0,
+        math.inf,
+        0,
+    )
     for step in range(chosen.steps):
         # Under a time limit the schedule runs by the clock, so that it still cools down.
         fraction = max(step / chosen.steps, (clock() - began) / max(resources.deadline - began, 1e-9))

@@ -45,7 +45,9 @@ class Value(nn.Module):
     reach: Tensor
     defaults: Tensor
 
-    def __init__(self, problem: Problem, recipe: Recipe, times: Floats, shift: Floats, reach: Floats, gain: float) -> None:
+    def __init__(
+        self, problem: Problem, recipe: Recipe, times: Floats, shift: Floats, reach: Floats, gain: float
+    ) -> None:
         super().__init__()
         self.problem, self.gain, self.size = problem, gain, len(problem.x_names)
         self.layers = nn.ModuleList(nn.Linear(n, recipe.width) for n in [len(shift), *[recipe.width] * recipe.layers])
@@ -62,7 +64,7 @@ class Value(nn.Module):
         raise NotImplementedError
 
     def _weights(self) -> tuple[list[Tensor], list[Tensor]]:
-        every = list(self.layers.parameters())
+        every: list[Tensor] = list(self.layers.parameters())
         return every[::2], every[1::2]
 
     def _other_inputs(self, t: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,7 +76,9 @@ class Value(nn.Module):
         speeds = torch.stack([torch.ones_like(t), -1 / left], dim=1)[:, None] * self.reach[-2:]
         return ((inputs - self.shift[self.size :]) * self.reach[self.size :]).float(), speeds
 
-    def _network(self, z: Tensor, hidden: list[tuple[Tensor, Tensor, Tensor]], with_value: bool) -> tuple[Tensor, Tensor]:
+    def _network(
+        self, z: Tensor, hidden: list[tuple[Tensor, Tensor, Tensor]], with_value: bool
+    ) -> tuple[Tensor, Tensor]:
         """From the first layer's sums: the last features (if `with_value`), and the gradient in those sums."""
         a, slope = self._activate(z)
         slopes = [slope]
@@ -83,7 +87,7 @@ class Value(nn.Module):
             slopes.append(slope)
             if with_value or layer < len(hidden):
                 a = a + more
-        back = self.output
+        back: Tensor = self.output
         for (weight, _, _), slope in zip(hidden[::-1], slopes[::-1], strict=False):
             back = torch.addmm(back, slope * back, weight)
         return a, slopes[0] * back
@@ -103,7 +107,9 @@ class Value(nn.Module):
         size, ((first, *_), (bias, *_)), hidden = self.size, self._weights(), self._hidden()
         centres, matrices = self.quadratic(t)[0]
         blocks, n = centres.shape[1:]
-        hessians = torch.einsum("kaij,ab->kaibj", matrices[..., :n, :n], torch.eye(blocks).to(matrices)).reshape(-1, size, size)
+        hessians = torch.einsum("kaij,ab->kaibj", matrices[..., :n, :n], torch.eye(blocks).to(matrices)).reshape(
+            -1, size, size
+        )
         rest = nn.functional.pad(parameters - self.defaults, (0, 1), value=1.0)
         tilts = torch.einsum("kaij,bj->kbai", matrices[..., :n, n:], rest).flatten(2)
         tilts = tilts + (self.shift[:size] - centres.view(-1, 1, size)) @ hessians
@@ -129,7 +135,9 @@ class Value(nn.Module):
         offsets = torch.cat([x.view(count, runs, blocks, n).transpose(1, 2) - table.centres[:, :, None], rest], dim=3)
         slopes = offsets @ table.matrices
         value = (offsets * slopes).sum((1, 3)) / 2
-        ageing = (offsets * (offsets @ rate.matrices)).sum((1, 3)) / 2 - (slopes[..., :n] * rate.centres[:, :, None]).sum((1, 3))
+        ageing = (offsets * (offsets @ rate.matrices)).sum((1, 3)) / 2 - (
+            slopes[..., :n] * rate.centres[:, :, None]
+        ).sum((1, 3))
         gradient = slopes[..., :n].transpose(1, 2).reshape(count, runs, size)
 
         others, speeds = self._other_inputs(t, parameters)

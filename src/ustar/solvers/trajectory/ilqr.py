@@ -93,7 +93,7 @@ def _descend(model: Model, path: Path, effort: Effort, tolerance: float, size: f
                 _accept(path)
                 break
             length /= 2.5 if expected > small else 1000
-        if expected <= small and damping <= 1 or 0 < gain < small / 10:
+        if (expected <= small and damping <= 1) or 0 < gain < small / 10:
             return iteration + 1, True
         if mode == CONVEX:
             # Curvature that was made convex is too stiff: while the cost falls as if it were flat, step further.

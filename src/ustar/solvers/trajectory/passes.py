@@ -54,7 +54,19 @@ class Path(NamedTuple):
 
 
 @kernel
-def _apply(model: Model, path: Path, term: Term, k: int, i: int, j: int, first: int, x: Floats, mode: int, out: Floats, work: Floats) -> None:
+def _apply(
+    model: Model,
+    path: Path,
+    term: Term,
+    k: int,
+    i: int,
+    j: int,
+    first: int,
+    x: Floats,
+    mode: int,
+    out: Floats,
+    work: Floats,
+) -> None:
     """One term at knot k, for agent i or the pair (i, j). See `knot_terms` for `mode` and `out`."""
     size, grid, last = model.states, path.grid, len(path.grid) - 1
     weight = 1.0 if term.value == model.end.value else (grid[min(k + 1, last)] - grid[max(k - 1, 0)]) / 2
@@ -63,7 +75,19 @@ def _apply(model: Model, path: Path, term: Term, k: int, i: int, j: int, first: 
     ours, theirs = model.constants[i], model.constants[j]
     call(
         term.value if mode < 0 else term.slopes,
-        (grid[k], weight, x[i * size :], path.parameters, ours, x[j * size :], theirs, path.knobs, multipliers, work, work[span + 3 :]),
+        (
+            grid[k],
+            weight,
+            x[i * size :],
+            path.parameters,
+            ours,
+            x[j * size :],
+            theirs,
+            path.knobs,
+            multipliers,
+            work,
+            work[span + 3 :],
+        ),
     )
     second = work[span + 3 :]
     if mode < 0:
@@ -129,7 +153,9 @@ def forward(model: Model, path: Path, length: float, stretch: float, mode: int) 
             h = grid[k + 1] - grid[k]
             for i in range(model.agents):
                 own_x, own_u, after = x[k, i * size :], u[k, i * count :], x[k + 1, i * size :]
-                call(model.step, (grid[k], h, own_x, own_u, path.parameters, model.constants[i], path.knobs, after, work))
+                call(
+                    model.step, (grid[k], h, own_x, own_u, path.parameters, model.constants[i], path.knobs, after, work)
+                )
                 totals[0] += work[0]
         path.costs[k] = totals[0] - before
     finite = math.isfinite(totals[0] + totals[1] + dot(x[steps], x[steps], n))
@@ -180,7 +206,9 @@ def _expand(model: Model, path: Path, k: int, mode: int, value: Floats, q: Float
         # The path to follow need not obey the dynamics: its gaps tilt the next value.
         for i in range(agents):
             x, u = path.x[0, k, i * size :], path.u[0, k, i * count :]
-            call(model.step, (s, h, x, u, path.parameters, model.constants[i], path.knobs, costate[i * size :], gradient))
+            call(
+                model.step, (s, h, x, u, path.parameters, model.constants[i], path.knobs, costate[i * size :], gradient)
+            )
         add_scaled(-1.0, path.x[0, k + 1], costate, n)
         for a in range(n):
             value[a * (n + 1) + n] += dot(value[a * (n + 1) :], costate, n)
@@ -188,7 +216,10 @@ def _expand(model: Model, path: Path, k: int, mode: int, value: Floats, q: Float
         x, u, jacobian = path.x[0, k, i * size :], path.u[0, k, i * count :], jacobians[i * size * own :]
         for a in range(size):
             costate[a] = value[(i * size + a) * (n + 1) + n] if mode == EXACT else 0.0
-        call(model.slopes, (s, h, x, u, path.parameters, model.constants[i], path.knobs, costate, jacobian, gradient, hessian))
+        call(
+            model.slopes,
+            (s, h, x, u, path.parameters, model.constants[i], path.knobs, costate, jacobian, gradient, hessian),
+        )
         if mode == CONVEX:
             convexify(hessian, model.scale, hessian[own * own :], own)
         elif mode == TRACK:
@@ -226,7 +257,9 @@ def _place(model: Model, agent: int, index: int) -> int:
 
 
 @kernel
-def _minimise(model: Model, path: Path, k: int, damping: float, cost: float, q: Floats, value: Floats, work: Floats) -> tuple[float, float]:
+def _minimise(
+    model: Model, path: Path, k: int, damping: float, cost: float, q: Floats, value: Floats, work: Floats
+) -> tuple[float, float]:
     """The gains that minimise Q within the bounds, and the value that they leave."""
     n, m = model.agents * model.states, model.agents * model.controls
     wide, gains, h = n + m + 1, path.gains[k], path.grid[k + 1] - path.grid[k]

@@ -11,7 +11,7 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.compiled.program import operations
-from ustar.models.integrators import euler, runge_kutta
+from ustar.models.integrators import euler
 from ustar.models.problem import Problem
 from ustar.solvers.trajectory.ilqr import FEASIBLE, Effort, optimise
 from ustar.solvers.trajectory.passes import Path
@@ -71,7 +71,7 @@ class Plan:
 
     @property
     def u(self) -> Floats:
-        return self.path.u[0]
+        return self.path.u[0, :]
 
     @property
     def guess(self) -> Guess:
@@ -89,7 +89,9 @@ class Plan:
 def systems_of(problem: Problem) -> list[System]:
     """One for each way in which a run can end."""
     stops = problem.equations.stops
-    endings = [Ending(k, piece) for k, stop in enumerate(stops) if stop.region for piece in range(len(stop.region.pieces))]
+    endings = [
+        Ending(k, piece) for k, stop in enumerate(stops) if stop.region for piece in range(len(stop.region.pieces))
+    ]
     return [System.of(problem, ending) for ending in [*endings, *[None] * (not problem.must_stop)]]
 
 
@@ -120,14 +122,21 @@ class Planner:
     """Plans last until the horizon or, with none, for `span`. They have `steps` steps: more for a stiff
     plant, and fewer where each control is held for longer."""
 
-    def __init__(self, problem: Problem, span: float, steps: int, transcriptions: Sequence[Transcription], rough_steps: int = 0) -> None:
+    def __init__(
+        self, problem: Problem, span: float, steps: int, transcriptions: Sequence[Transcription], rough_steps: int = 0
+    ) -> None:
         self.problem, self.span, self.steps, self.transcriptions = problem, span, steps, transcriptions
         self.rough_steps = rough_steps or _rough_steps(problem, span, steps)
 
     @classmethod
     def of(cls, problem: Problem, span: float, steps: int, systems: Sequence[System] | None = None) -> "Planner":
         steps = _held_steps(problem, span, max(steps, least_steps(problem, span)), problem.hold)
-        return cls(problem, span, steps, [transcribe(s, problem, span / _rough_steps(problem, span, steps)) for s in systems or systems_of(problem)])
+        return cls(
+            problem,
+            span,
+            steps,
+            [transcribe(s, problem, span / _rough_steps(problem, span, steps)) for s in systems or systems_of(problem)],
+        )
 
     @property
     def seconds(self) -> float:
@@ -164,7 +173,11 @@ class Planner:
         path = Path.empty(model, np.linspace(0, 1, len(guess.x)), origin.parameters)
         path.knobs[ORIGIN], path.knobs[DURATION] = origin.t, self.remaining(origin.t)
         size = len(origin.x)
-        path.x[0, :, :size], path.x[0, :, size:], path.u[0] = guess.x, min(guess.duration, self.remaining(origin.t)), guess.u
+        path.x[0, :, :size], path.x[0, :, size:], path.u[0] = (
+            guess.x,
+            min(guess.duration, self.remaining(origin.t)),
+            guess.u,
+        )
         path.x[0, 0, :size] = origin.x
         softness = effort.softness if transcription.is_smoothed else 0.0
         effort = effort._replace(softness=softness, longest=self.remaining(origin.t))
@@ -195,7 +208,14 @@ class Planner:
             turn += 1
             yield plan
 
-    def best(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
+    def best(
+        self,
+        origin: Origin,
+        guesses: int,
+        random: np.random.Generator,
+        deadline: float = math.inf,
+        first: Guess | None = None,
+    ) -> Plan | None:
         """Search roughly, in few steps, then polish the winner. The deadline cuts only the search short."""
         rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
         first = first.resampled(rough) if first else self.resting(origin, rough)
@@ -220,7 +240,9 @@ class Planner:
         cost = self.improve(transcription, origin, guess, loose).cost
         return abs(cost) if math.isfinite(cost) else 0.0
 
-    def _shaken(self, transcription: Transcription, guess: Guess, boldness: float, random: np.random.Generator) -> Guess:
+    def _shaken(
+        self, transcription: Transcription, guess: Guess, boldness: float, random: np.random.Generator
+    ) -> Guess:
         """A detour of some agents' states, or for bounded controls half the time a slow wave in them."""
         system, agents = transcription.system, transcription.model.agents
         share = np.linspace(0, 1, len(guess.x))[:, None]

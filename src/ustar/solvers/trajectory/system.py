@@ -8,8 +8,8 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import Symbols, column
-from ustar.models.smoothing import smoothed
 from ustar.models.scales import control_scale, margin_scale
+from ustar.models.smoothing import smoothed
 
 # Settings that change between and during solves: time is ORIGIN + s * DURATION.
 ORIGIN, DURATION, SOFTNESS, PENALTY = range(4)

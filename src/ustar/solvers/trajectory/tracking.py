@@ -26,7 +26,9 @@ def guess_from(problem: Problem, runs: Runs, row: int) -> Guess | None:
     if runs.diverged[row] or count < 2:
         return None
     x = runs.x[row, :count].copy()
-    periods = np.tile(states.each("periodic") * np.nan_to_num(states.high - states.low, posinf=0), problem.layout.agents)
+    periods = np.tile(
+        states.each("periodic") * np.nan_to_num(states.high - states.low, posinf=0), problem.layout.agents
+    )
     for i in np.flatnonzero(periods):
         x[:, i] = np.unwrap(x[:, i], period=periods[i])
     return Guess(x, runs.u[row, : count - 1], float(runs.t[row, count - 1] - runs.t[row, 0]), follow=True)
@@ -39,7 +41,9 @@ def follower(plant: GuardedPlant, plan: Plan) -> Controller:
     gains = np.zeros((knots, plan.u.shape[1], d))
     gains[:-1, :, :size] = path.gains.reshape(knots - 1, plan.u.shape[1], -1)[:, :, :size]
     times = path.knobs[ORIGIN] + path.grid * plan.duration
-    nothing = Quadratic(times, np.ascontiguousarray(plan.x), np.zeros((knots, size)), np.zeros((knots, 1, d, d)), path.parameters)
+    nothing = Quadratic(
+        times, np.ascontiguousarray(plan.x), np.zeros((knots, size)), np.zeros((knots, 1, d, d)), path.parameters
+    )
     controller = plant.controller(plan_law(plant.problem, nothing, np.concatenate([plan.u, plan.u[-1:]]), gains))
     return controller._replace(plant=plant.plant._replace(horizon=min(plant.problem.horizon, 1e300)))
 

@@ -79,7 +79,10 @@ class Transcription:
             np.concatenate([system.state_scale, system.control_scale, system.state_scale, system.state_scale]),
         )
         self.is_smoothed = bool(
-            ca.depends_on(column([system.dynamics, system.running_cost, system.terminal_cost, system.pair_cost]), system.knobs[SOFTNESS])
+            ca.depends_on(
+                column([system.dynamics, system.running_cost, system.terminal_cost, system.pair_cost]),
+                system.knobs[SOFTNESS],
+            )
         )
 
     def of_system(self, system: System) -> "Transcription":

@@ -42,7 +42,10 @@ def calibrate(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray, chec
             count = trusted.sum()
             if count > most and count >= _FEWEST_TRUSTED + _PER_FAILURE * (trusted & ~passed).sum():
                 limits = np.array([radius, ratio, weight / horizon])
-                most, best = count, {"trust_limits": limits, "trust_passed": weighed[passed].T, "trust_failed": weighed[~passed].T}
+                most, best = (
+                    count,
+                    {"trust_limits": limits, "trust_passed": weighed[passed].T, "trust_failed": weighed[~passed].T},
+                )
     return policy.with_trust(tensors | best) if best else policy
 
 
@@ -52,7 +55,9 @@ def _ellipsoids(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray) ->
     rows = np.flatnonzero(passed).repeat(_SAMPLES)
     samples = (np.tile(np.linspace(0, 1, _SAMPLES) ** 2, passed.sum()) * (runs.samples[rows] - 1)).astype(int)
     t, cloud = runs.t[rows, samples], np.hstack([runs.x[rows, samples], cases.parameters[rows]])
-    scale = np.concatenate([np.tile(problem.state_scale, layout.agents), (layout.parameters.high - layout.parameters.low) / 2])
+    scale = np.concatenate(
+        [np.tile(problem.state_scale, layout.agents), (layout.parameters.high - layout.parameters.low) / 2]
+    )
     is_timed = math.isfinite(problem.horizon)
     times = np.linspace(0, problem.horizon, _KNOTS) if is_timed else np.arange(2.0)
     centres, whitening = [], []

@@ -42,8 +42,8 @@ class _Trial:
         count, paths = len(cases.t), NOISY_PATHS if policy.problem.is_noisy else 1
         runs = policy.simulate(cases.take(np.tile(np.arange(count), paths)), conditions)
         lost = unfinished(policy.problem, runs)
-        flags = (flag.reshape(paths, count).any(axis=0) for flag in (runs.breach > TOLERANCE, runs.diverged, lost))
-        return cls(runs, np.where(lost, np.inf, runs.cost).reshape(paths, count).T, *flags)
+        flags = np.array([runs.breach > TOLERANCE, runs.diverged, lost]).reshape(3, paths, count)
+        return cls(runs, np.where(lost, np.inf, runs.cost).reshape(paths, count).T, *np.asarray(flags.any(axis=1)))
 
     @property
     def cost(self) -> Floats:
@@ -117,10 +117,14 @@ def _chance(samples: Floats) -> float:
     return float(stdtrit(count - 1, 0.975) * samples.std(ddof=1) / math.sqrt(count)) if count > 1 else 0.0
 
 
-def _passed(trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, starts: np.ndarray) -> np.ndarray:
+def _passed(
+    trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, starts: np.ndarray
+) -> np.ndarray:
     """Close to the best known cost. With no reference, the value must also have foretold the cost."""
     cost, paths = trial.cost, trial.costs.shape[1]
-    best = np.fmin.reduce([reference, cost, *(np.where(other.breached, np.inf, other.cost) for other in others.values())])
+    best = np.fmin.reduce(
+        [reference, cost, *(np.where(other.breached, np.inf, other.cost) for other in others.values())]
+    )
     usual = np.abs(best[starts & np.isfinite(best)])
     allowed = _CLOSE * np.maximum(np.abs(best), _NEGLIGIBLE * np.median(usual) if len(usual) else 0)
     allowed += 3 * trial.costs.std(axis=1) / math.sqrt(paths)
@@ -128,7 +132,9 @@ def _passed(trial: _Trial, others: dict[str, _Trial], reference: Floats, value: 
     return np.asarray((cost - best <= allowed) & foretold & ~trial.breached)
 
 
-def _summary(rows: np.ndarray, trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, trusted: np.ndarray) -> Group:
+def _summary(
+    rows: np.ndarray, trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, trusted: np.ndarray
+) -> Group:
     if not rows.any():
         return Group(runs=0)
     cost, size = trial.cost[rows], abs(trial.cost[rows].mean()) + 1e-300

@@ -42,7 +42,9 @@ class Optimum:
         plant, costs = self._policy.plant, [math.inf]
         # Where the plant does not bear a plan out, it is stiffer or its obstacles are thinner than the steps allow for.
         for planner, guesses in ((self.planner, self._guesses), (self.planner.finer(4), 1)):
-            if plan := planner.best(origin_of(cases, row), guesses, random, deadline, guess_from(plant.problem, runs, row)):
+            if plan := planner.best(
+                origin_of(cases, row), guesses, random, deadline, guess_from(plant.problem, runs, row)
+            ):
                 costs.append(checked_cost(plant, plan, cases.take([row])))
                 if costs[-1] == plan.cost:
                     break

@@ -64,11 +64,19 @@ def grade(groups: dict[str, Group]) -> tuple[Grade, list[str]]:
         if group.breaches:
             marks.append((2, f"{group.breaches} of {group.runs} runs from {name} broke a constraint"))
         if group.loss_to_baseline > _LOSS_TO_BASELINE[0]:
-            mark(group.loss_to_baseline, _LOSS_TO_BASELINE, f"a simple baseline is {group.loss_to_baseline:.1%} cheaper on {name}")
+            mark(
+                group.loss_to_baseline,
+                _LOSS_TO_BASELINE,
+                f"a simple baseline is {group.loss_to_baseline:.1%} cheaper on {name}",
+            )
         if group.gap is not None:
             mark(group.gap, _GAP[name], f"the gap on {name} is {group.gap:.1%}")
         elif group.value_error is not None:
-            mark(group.value_error, _VALUE_ERROR, f"with no reference, the value is {group.value_error:.1%} off on {name}")
+            mark(
+                group.value_error,
+                _VALUE_ERROR,
+                f"with no reference, the value is {group.value_error:.1%} off on {name}",
+            )
     if groups["starts"].trusted < _TRUSTED:
         marks.append((1, f"only {groups['starts'].trusted:.0%} of starts are trusted"))
     if not groups["starts"].runs:

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from tests.helpers import CART, SLIDER, cases, example, open_loop_policy, problem
+from ustar.models.policy.controller import INFEASIBLE
+from ustar.models.policy.policy import GuardedPlant
+from ustar.models.scales import control_scale
+from ustar.models.simulation import Conditions
+from ustar.solvers import scenarios
+
+FORCE = [{"name": "f", "bounds": [-2, 2]}]
+WALL = CART | {"controls": FORCE, "constraints": ["q <= 1"]}
+PLANTS = {
+    "discs and a pair": lambda: example("swap2"),
+    "a crowd": lambda: example("swap12"),
+    "corners": lambda: problem(example("rooms").document, horizon=5, stop=[]),
+    "a wall under force": lambda: problem(WALL),
+    "an unbounded force": lambda: problem(WALL, controls=["f"]),
+    "drag and a speed limit": lambda: problem(
+        WALL, dynamics={"q": "v", "v": "f - v*abs(v)"}, constraints=["q <= 1", "abs(v) <= 1"]
+    ),
+    "a moving wall": lambda: problem(WALL, constraints=["q <= 1 - 0.5*t"]),
+    "noise": lambda: problem(WALL, noise={"v": 0.2}),
+    "jerk": lambda: problem(
+        WALL,
+        states=["q", "v", "a"],
+        controls=[{"name": "f", "bounds": [-20, 20]}],
+        dynamics={"q": "v", "v": "a", "a": "f"},
+        start={"mean": [-1, 0, 0], "std": 0.2},
+    ),
+    "a car that cannot stop": lambda: problem(
+        states=["x", "y", "h"],
+        controls=[{"name": "s", "bounds": [0.3, 2]}, {"name": "u", "bounds": [-3, 3]}],
+        dynamics={"x": "s*cos(h)", "y": "s*sin(h)", "h": "u"},
+        constraints=["hypot(x - 2, y) >= 0.7"],
+        horizon=4,
+        start={"mean": 0, "std": 0.3},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PLANTS)
+@pytest.mark.parametrize(("violence", "holds"), [(3, 1), (300, 1), (3, 8)])
+def test_no_control_however_wild_breaks_a_constraint(name, violence, holds):
+    built, random = PLANTS[name](), np.random.default_rng(0)
+    plant, size = GuardedPlant(built), len(built.u_names)
+    scale = violence * np.tile(control_scale(built), built.layout.agents)
+    unguarded = 0
+    for _ in range(8):
+        policy = open_loop_policy(
+            plant, scale * (random.normal(size=(5, size)) + random.normal(size=size)), built.hold * holds
+        )
+        begun, conditions = scenarios.starts(plant, random, 8), Conditions(policy.hold, built.step / 4)
+        begun = begun.take(policy.control(begun, policy.hold).status != INFEASIBLE)
+        assert policy.simulate(begun, conditions).breach.max() == 0
+        policy.controller = policy.controller._replace(guard=policy.controller.guard._replace(advance=0))
+        unguarded += policy.simulate(begun, conditions).breach.any()
+    assert unguarded
+
+
+def test_a_safe_control_is_left_alone_and_an_unsafe_one_changes_least():
+    plant = GuardedPlant(
+        problem(
+            states=["x", "y"],
+            controls=["u", "w"],
+            dynamics={"x": "u", "y": "w"},
+            running_cost="u^2 + w^2",
+            constraints=["x <= 1"],
+        )
+    )
+    answers = open_loop_policy(plant, [[10, 3]]).control(cases(0, [[0, 0], [0.9, 0]]), 0.01)
+    assert answers.u[0].tolist() == [10, 3]
+    assert answers.u[1] == pytest.approx([5, 3], rel=0.01)
+
+
+def test_braking_begins_no_earlier_than_it_must_by_much():
+    runs = open_loop_policy(GuardedPlant(problem(WALL)), [[2]]).simulate(cases(0, [-1, 0]), Conditions(0.01, 0.01))
+    q = runs.x[0, :, 0]
+    assert -0.25 < q[np.argmax(runs.u[0, :, 0] < 2)] <= 0  # the last moment is at 0
+    assert 0.99 < q[-1] <= 1
+
+
+@pytest.mark.parametrize(
+    ("base", "state"), [(SLIDER | {"constraints": ["x <= 1"]}, [1.5]), (WALL, [1.5, 0.5]), (WALL, [0.9, 2])]
+)
+def test_a_lost_state_is_infeasible_and_led_back_out(base, state):
+    policy = open_loop_policy(GuardedPlant(problem(base)), [[2]])
+    answers = policy.control(cases(0, state), policy.hold)
+    assert answers.status[0] == INFEASIBLE
+    assert answers.u[0, 0] <= -2
+    assert policy.simulate(cases(0, state), Conditions(policy.hold, policy.hold)).x[0, -1, 0] <= 1
+
+
+def test_a_constraint_that_no_control_moves_is_only_reported():
+    built = problem(parameters=[{"name": "p", "range": [0, 2]}], constraints=["p <= 1"])
+    policy = open_loop_policy(GuardedPlant(built), [[2]])
+    answers = [policy.control(cases(0, [0], [p]), 0.01) for p in (0.5, 1.5)]
+    assert [(answer.u[0, 0], answer.status[0] == INFEASIBLE) for answer in answers] == [(2, False), (2, True)]

@@ -1,0 +1,41 @@
+"""What a served policy computes must stay translatable to C with no heap: counted loops over given arrays."""
+
+import ast
+import inspect
+
+from ustar.models.policy import controller, laws
+
+_CONSTRUCTS = (
+    ast.While,
+    ast.List,
+    ast.Dict,
+    ast.Set,
+    ast.ListComp,
+    ast.GeneratorExp,
+    ast.Lambda,
+    ast.Try,
+    ast.With,
+    ast.Raise,
+    ast.Starred,
+    ast.NamedExpr,
+)
+_PRIMITIVES = {"range", "len", "min", "max", "abs", "int", "float", "bool", "call", "np.floor", "Point"}
+_DISPATCHED = {"steer": [controller._control], "decide": [laws._decide_neural, laws._decide_plan]}
+
+
+def test_the_served_kernels_keep_to_the_subset():
+    waiting, seen = [controller.answer], set()
+    while waiting:
+        if (function := waiting.pop()) in seen:
+            continue
+        seen.add(function)
+        (definition,) = ast.parse(inspect.getsource(function)).body
+        for node in (node for statement in definition.body for node in ast.walk(statement)):
+            assert not isinstance(node, _CONSTRUCTS), f"{function.__name__}: {ast.unparse(node)}"
+            if isinstance(node, ast.For):
+                assert ast.unparse(node.iter).startswith("range("), function.__name__
+            if isinstance(node, ast.Call):
+                name = ast.unparse(node.func)
+                if name not in _PRIMITIVES and not name.startswith("math."):
+                    waiting += _DISPATCHED.get(name) or [function.__globals__[name]]
+    assert {"project", "is_trusted", "minimise", "evaluate_network"} <= {function.__name__ for function in seen}

@@ -1,0 +1,115 @@
+"""Every solver against every feature of the problem file: it honours the feature or refuses it."""
+
+import numpy as np
+import pytest
+
+from tests.helpers import SLIDER, cases, example, faults, last_policy, problem
+from ustar.models.simulation import Conditions
+from ustar.solvers.catalogue import SOLVERS, choose
+
+EVERY = set(SOLVERS)
+ROOT_5 = 5**0.5
+REGULATOR = {"horizon": "infinite", "running_cost": "x^2 + u^2"}
+# The change to the slider, where a refusal points, who honours it, and the optimal cost from the start's centre.
+FEATURES = {
+    "plain": ({}, "", EVERY, 0.8),
+    "bounds": ({"controls": [{"name": "u", "bounds": [-0.5, 0.5]}]}, "", EVERY, 1.25),
+    "vectors": (
+        {
+            "states": [{"name": "x", "size": 2}],
+            "controls": [{"name": "u", "size": 2}],
+            "running_cost": "u @ u",
+            "terminal_cost": "4*x @ x",
+        },
+        "",
+        EVERY,
+        1.6,
+    ),
+    "parameters": (
+        {"parameters": [{"name": "p", "range": [-1, 0], "default": -1}], "terminal_cost": "4*(x - p)^2"},
+        "",
+        EVERY,
+        3.2,
+    ),
+    "time": ({"dynamics": {"x": "u*t"}, "terminal_cost": "3*x^2"}, "", EVERY, 1.5),
+    "discount": ({"discount": 1}, "", EVERY, 1 / (np.e / 4 + np.e - 1)),
+    "hold": ({"hold": 0.25}, "", EVERY, 0.8),
+    "constraint": ({"constraints": ["x >= 0.5"]}, "", EVERY, 1.25),
+    "agents": ({"agents": {"count": 2, "constants": {"g": [0, 3]}}, "terminal_cost": "4*(x - g)^2"}, "", EVERY, 4.0),
+    "pair cost": ({"agents": {"count": 2}, "pair_cost": "(x - other.x)^2 + 1"}, "", EVERY, 2.6),
+    "pair constraint": (
+        {"agents": {"count": 2}, "start": {"mean": [-1, 1], "std": 0.1}, "constraints": ["abs(x - other.x) >= 1"]},
+        "",
+        EVERY,
+        2.5,
+    ),
+    "periodic": (
+        {
+            "states": [{"name": "x", "range": ["-pi", "pi"], "periodic": True}],
+            "start": {"mean": "1 + 2*pi", "std": 0.1},
+        },
+        "/states/0/periodic",
+        EVERY - {"neural-hjb"},
+        0.8,
+    ),
+    "reflect": ({"states": [{"name": "x", "range": [-3, 3], "reflect": True}]}, "/states/0/reflect", {"lqr"}, 0.8),
+    "infinite": (REGULATOR, "/horizon", {"ilqr", "lqr"}, 1.0),
+    "infinite, discounted": (REGULATOR | {"discount": 1}, "/horizon", {"ilqr", "lqr"}, (ROOT_5 - 1) / 2),
+    "infinite, with time": (REGULATOR | {"dynamics": {"x": "u + sin(t)"}}, "/horizon", set(), None),
+    "stop": ({"stop": [{"when": "x <= 0.5"}], "running_cost": "u^2 + 1"}, "/stop", {"ilqr"}, 1.0),
+    "stop by equality": ({"stop": [{"when": "x == 0.5"}]}, "/stop", set(), None),
+    "noise": ({"noise": {"x": 0.5}}, "/noise", {"lqr"}, 0.8 + 0.25 * np.log(5)),
+    "state noise": ({"noise": {"x": "0.5*x"}}, "/noise", set(), None),
+    "finite controls": ({"controls": [{"name": "u", "values": [-1, 0, 1]}]}, "/controls/0/values", set(), None),
+    "no control cost": (
+        {"controls": [{"name": "u", "bounds": [-0.5, 0.5]}], "running_cost": 0},
+        "/running_cost",
+        EVERY - {"lqr"},
+        1.0,
+    ),
+    "free control": ({"running_cost": 0}, "/", set(), None),
+    "control in a pair cost": ({"agents": {"count": 2}, "pair_cost": "u^2*other.x^2"}, "/pair_cost", set(), None),
+    "game": ({"agents": {"count": 2, "play": "nash"}}, "/agents/play", set(), None),
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("feature", FEATURES)
+def test_honoured_or_refused(feature, solver):
+    changes, pointer, able, optimum = FEATURES[feature]
+    built = problem(SLIDER, **changes)
+    if solver not in able:
+        found = faults(lambda: choose(built, solver, {}))
+        assert any(fault.pointer.startswith(f"/problem{pointer}") and solver in fault.detail for fault in found)
+        return
+    policy = last_policy(built, solver, **({"steps": 60, "batch": 32} if solver == "neural-hjb" else {}))
+    begun = cases(0, np.tile(built.start.centre, (3000 if built.is_noisy else 1, 1)), built.default_parameters)
+    runs = policy.simulate(begun, Conditions(policy.hold, built.step, policy.span))
+    assert runs.breach.max() == 0
+    assert ((built.layout.controls.low.min() <= runs.u) & (runs.u <= built.layout.controls.high.max())).all()
+    # lqr knows of a constraint only through the projection, so it arrives early and waits.
+    slack = 0.15 if solver == "lqr" and built.has_constraints else 0.04
+    assert optimum * 0.97 <= runs.cost.mean() <= optimum * (1 + slack)
+
+
+@pytest.mark.parametrize(
+    ("name", "solver", "why"),
+    [
+        ("springs", "lqr", "exact"),
+        ("corridor", "neural-hjb", "finite horizon"),
+        ("glider", "ilqr", "neural-hjb cannot honour stops"),
+        ("lqg100", "lqr", "ilqr cannot honour noise"),
+    ],
+)
+def test_auto_says_why(name, solver, why):
+    chosen, _, reason = choose(example(name), "auto", {})
+    assert chosen.name == solver
+    assert why in reason
+
+
+def test_auto_heeds_the_options_and_lists_every_refusal():
+    assert choose(problem(), "auto", {"preset": "paper"})[0].name == "neural-hjb"
+    assert faults(lambda: choose(problem(), "auto", {"sead": 1}))[0].pointer == "/options/sead"
+    assert {fault.detail.split()[0] for fault in faults(lambda: choose(example("merton"), "auto", {}))} == EVERY - {
+        "direct"
+    }
