@@ -40,15 +40,14 @@ PLANTS = {
 
 
 @pytest.mark.parametrize("name", PLANTS)
-@pytest.mark.parametrize(("violence", "holds"), [(3, 1), (300, 1), (3, 8)])
-def test_no_control_however_wild_breaks_a_constraint(name, violence, holds):
+def test_no_control_however_wild_breaks_a_constraint(name):
     built, random = PLANTS[name](), np.random.default_rng(0)
     plant, size = GuardedPlant(built), len(built.u_names)
-    scale = violence * np.tile(control_scale(built), built.layout.agents)
+    scale = np.tile(control_scale(built), built.layout.agents)
     unguarded = 0
-    for _ in range(8):
+    for violence, holds in [(3, 1), (300, 1), (3, 8)] * 8:
         policy = open_loop_policy(
-            plant, scale * (random.normal(size=(5, size)) + random.normal(size=size)), built.hold * holds
+            plant, violence * scale * (random.normal(size=(5, size)) + random.normal(size=size)), built.hold * holds
         )
         begun, conditions = scenarios.starts(plant, random, 8), Conditions(policy.hold, built.step / 4)
         begun = begun.take(policy.control(begun, policy.hold).status != INFEASIBLE)

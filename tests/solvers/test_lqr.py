@@ -40,7 +40,7 @@ def test_a_stated_hold_gives_the_sampled_regulator():
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"hold": 0.4}, {"discount": 0.7}, {"dynamics": {"q": "v", "v": "(1 + t)*f - 1"}}]
+    "changes", [{}, {"hold": 0.4}, {"discount": 0.7}, {"dynamics": {"q": "v", "v": "(1 - t/4)*f - 1"}}]
 )
 def test_the_value_is_what_a_run_costs(changes):
     goal = {"parameters": [{"name": "goal", "range": [-2, 2]}], "running_cost": "(q - goal)^2 + 0.1*f^2 + 0.1*f*v + 3"}

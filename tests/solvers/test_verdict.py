@@ -90,7 +90,7 @@ def test_the_grade_is_the_worst_mark(change, expected):
 
 
 def test_trusted_states_are_close_to_the_optimum_on_fresh_draws():
-    policy, _ = solved(problem(CART, controls=[{"name": "f", "bounds": [-1, 1]}], shock={"std": 1}), "lqr")
+    policy, _ = solved(problem(CART, dynamics={"q": "v", "v": "f - v^3"}, shock={"std": 1}), "lqr")
     random, planner = np.random.default_rng(9), Planner.of(policy.problem, 3, 100)
     conditions, begun = Conditions(policy.hold, policy.hold), scenarios.starts(policy.plant, random, 50)
     shocked = scenarios.along(policy.plant, begun, policy.simulate(begun, conditions), random, 300, shocked=True)

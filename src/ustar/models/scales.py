@@ -20,7 +20,7 @@ def around_start(problem: Problem, graph: ca.SX) -> Floats:
     t = min(problem.horizon, 200 * problem.step) / 2
     rows = zip(x, constants[own], other_x, constants[other], strict=True)
     found = [function(t, a, layout.idle_control, problem.default_parameters, *rest).full() for a, *rest in rows]
-    return np.nan_to_num(np.array(found, float), posinf=0, neginf=0)
+    return np.where(np.isfinite(found), found, 0.0)
 
 
 def control_scale(problem: Problem) -> Floats:

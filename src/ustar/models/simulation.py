@@ -22,7 +22,8 @@ def steer(
 ) -> tuple[float, bool]:
     """Write the control at (t, x). Returns the value, or NaN for none, and whether the constraints can be kept.
 
-    Each kind of controller implements this in a kernel. It is a named tuple whose `scratch` says how many numbers `work` must hold.
+    Each kind of controller implements this in a kernel. It is a named tuple whose `scratch` says how many
+    numbers `work` must hold.
     """
     raise TypeError("steer is called from kernels only")
 

@@ -38,9 +38,7 @@ def choose(problem: Problem, name: str, options: dict[str, Any]) -> tuple[Solver
 def _is_exact_for_riccati(problem: Problem) -> bool:
     controls, states = problem.layout.controls, problem.layout.states
     is_free = np.isinf([controls.low, controls.high]).all() and not problem.has_constraints
-    return bool(
-        is_free and not (states.each("periodic") + states.each("reflect")).any() and is_linear_quadratic(problem)
-    )
+    return bool(is_free and not states.each("reflect").any() and is_linear_quadratic(problem))
 
 
 def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:

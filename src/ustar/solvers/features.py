@@ -30,7 +30,8 @@ def is_linear_quadratic(problem: Problem) -> bool:
     e, symbols = problem.equations, problem.equations.symbols
     variables = ca.vertcat(symbols.x, symbols.u, symbols.parameters, symbols.other_x)
     costs = ca.vertcat(e.running_cost, e.terminal_cost, e.pair_cost)
-    return degree(e.dynamics, variables) <= 1 and degree(costs, variables) <= 2
+    wraps = problem.layout.states.each("periodic").any()
+    return not wraps and degree(e.dynamics, variables) <= 1 and degree(costs, variables) <= 2
 
 
 def noise(problem: Problem) -> Iterator[Fault]:

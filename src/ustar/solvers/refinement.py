@@ -1,7 +1,6 @@
 """Online optimisation, within a deadline, for states that a policy does not cover."""
 
 import math
-import zlib
 from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
@@ -17,13 +16,14 @@ from ustar.models.requests.control import Query
 from ustar.models.simulation import Cases, Conditions
 from ustar.solvers.baselines.options import ILQR
 from ustar.solvers.outcomes import outcome
-from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.planner import Planner, least_steps
 from ustar.solvers.trajectory.tracking import checked_cost, follower, guess_from, origin_of
 
 _STEPS, _STATIONARY_STEPS = 50, 100
 _SAMPLES = 400  # the most in the policy's own rollout
-_GUESSES = 24
+_GUESSES, _SCREENING_STEPS = 32, 30
+_POLISHING = 0.2  # of the time
+_CONFIRMED = 0.02  # a policy this close to the best plan stands
 _LEAST_SHARE = 0.004  # seconds; with less for each row, the first rows take it and the rest go without
 _SAFETY = 0.0004  # seconds kept for the answer
 
@@ -73,27 +73,20 @@ class Refiner:
         runs = policy.simulate(case, Conditions(sample, max(problem.step, sample / 4), remaining, deadline=deadline))
         own_cost, guess = float(outcome(problem, runs)[0]), guess_from(problem, runs, 0)
         # Checking a plan takes no longer than that rollout did.
-        effort = Effort(
-            1e-5,
-            100,
-            scale=abs(own_cost) if math.isfinite(own_cost) else 0.0,
-            deadline=deadline - (clock() - began) - _SAFETY,
-        )
+        last = deadline - (clock() - began) - _SAFETY
+        effort = planner.screening(abs(own_cost) if math.isfinite(own_cost) else 0.0, last - _POLISHING * (last - clock()))
         steps = planner.steps_from(origin.t, planner.steps, hold)
-        random = np.random.default_rng(zlib.crc32(origin.x.tobytes()))
-        search = planner.search(
-            origin, guess.resampled(steps) if guess else planner.resting(origin, steps), effort, random
-        )
-        plans = [plan for plan in islice(search, _GUESSES) if plan.is_feasible]
-        for plan in sorted(plans, key=lambda plan: plan.cost)[:3]:
-            if plan.cost >= own_cost:
-                break
-            if (cost := checked_cost(policy.plant, plan, case, deadline)) < own_cost:
-                answer = policy.control(case, hold, follower(policy.plant, plan))
-                if answer.status[0] != INFEASIBLE:
-                    return answer.u[0], cost
-            if clock() > deadline:
-                return None
-        if any(plan.converged for plan in plans) and math.isfinite(own_cost):
-            return own_u, own_cost
-        return None
+        rough = min(steps, max(_SCREENING_STEPS, least_steps(problem, remaining)))
+        first = guess.resampled(rough) if guess else planner.resting(origin, rough)
+        # One seed for all states: in a control loop, a detour that paid is then tried again from the next state.
+        search = planner.search(origin, first, effort, np.random.default_rng(0))
+        winner = min(islice(search, _GUESSES), key=lambda plan: plan.rank)
+        if not math.isfinite(winner.cost):
+            return None
+        plan = planner.polish(winner, origin, steps, last)
+        if plan.cost < own_cost and (cost := checked_cost(policy.plant, plan, case, deadline)) < own_cost:
+            answer = policy.control(case, hold, follower(policy.plant, plan))
+            if answer.status[0] != INFEASIBLE:
+                return answer.u[0], cost
+        is_confirmed = plan.converged and plan.is_feasible and own_cost <= plan.cost + _CONFIRMED * abs(plan.cost)
+        return (own_u, own_cost) if is_confirmed else None

@@ -100,7 +100,7 @@ def convexify(matrix: Floats, scale: Floats, work: Floats, size: int) -> None:
     copy(matrix, rest, size * size)
     for j in range(size):
         row = rest[j * size :]
-        pivot = abs(row[j])
+        pivot = max(abs(row[j]), 1e-12 * bounds[j])
         for i in range(j + 1, size):
             if bounds[i] > 0:
                 pivot = max(pivot, row[i] * row[i] / bounds[i])

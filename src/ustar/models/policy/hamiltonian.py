@@ -43,7 +43,8 @@ class Hamiltonian:
         plain = equations.running_cost + ca.dot(self.costate, equations.dynamics)
         self.objective = plain + ca.dot(self.damping, (u - self.centre) ** 2) / 2
         self.hessian, self.gradient = ca.hessian(self.objective, u)
-        self.curvature = ca.densify(ca.diag(ca.hessian(plain, u)[0]))
+        exact = problem.equations.running_cost + ca.dot(self.costate, problem.equations.dynamics)
+        self.curvature = ca.densify(ca.diag(ca.hessian(exact, u)[0]))
         self._influence = ca.jacobian(equations.dynamics, u)
         self.is_separable = self.hessian.sparsity().is_diag()
         self.has_closed_form = degree(plain, u) <= 2 and (
@@ -191,5 +192,5 @@ def _minimise_rows(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> 
 def minimise_rows(minimiser: Minimiser, at: Point) -> Floats:
     """For a point whose arrays have rows."""
     u = np.empty(at.centre.shape)
-    _minimise_rows(minimiser, at, u, np.empty(scratch(u.shape[1])))
+    _minimise_rows(minimiser, at, u, np.empty(scratch(at.centre.shape[1])))
     return u

@@ -30,7 +30,10 @@ class Problem:
     @cached_property
     def document(self) -> dict[str, Any]:
         """The problem as JSON data, the same however the file was laid out."""
-        return self.file.model_dump(exclude_defaults=True)
+        document = self.file.model_dump(exclude_defaults=True)
+        for key in ("states", "controls"):
+            document[key] = [entry if len(entry) > 1 else entry["name"] for entry in document[key]]
+        return document
 
     @cached_property
     def id(self) -> str:

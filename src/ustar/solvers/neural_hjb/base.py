@@ -20,7 +20,9 @@ from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.transcription import Transcription
 
 _STEPS, _GUESSES, _CLOUD = 200, 24, 33
-_FLOOR = 0.02  # the damping of a free control across half its bounds, over the horizon, in spreads
+# The least curvature of a bounded control's cost, as spreads for half its range over the horizon. A sharper
+# law switches within a training step, and its gradients are then noise.
+_FLOOR = 0.3
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ def as_torch_operations(program: Program, device: torch.device) -> Runner:
             elif operation == ca.OP_CONST:
                 held[register] = constants[k]
             else:
-                held[register] = table[operation](*(held[r] for r in reads))
+                function: Callable[..., Tensor] = table[operation]
+                held[register] = function(*(held[r] for r in reads))
         return results
 
     return run

@@ -10,8 +10,7 @@ from ustar.solvers.trajectory.system import PENALTY, SOFTNESS
 from ustar.solvers.trajectory.transcription import Model
 
 FEASIBLE = 1e-3  # a breach of this many state scales is left to the projection
-SHARPEST = 0.01
-_CORNER = 0.05
+CORNER = 0.05  # in state scales: the most that a chord between two knots is taken to cut off an obstacle
 _ROUNDS = 16
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e6
 
@@ -19,9 +18,11 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e6
 class Effort(NamedTuple):
     tolerance: float = 1e-6  # of the cost
     iterations: int = 300
-    softness: float = 0.15  # at first
+    softness: float = 0.1  # at first
+    sharpest: float = 0.01  # at last
     scale: float = 0.0  # about what the best plan costs; 0 takes the first guess's cost
     penalty: float = 30.0  # at first, in that scale
+    deepest: float = math.inf  # a breach that no step may go past, unless the plan already has
     longest: float = math.inf  # a free duration
     give_up: float = math.inf  # a cost that is of no interest
     deadline: float = math.inf
@@ -34,7 +35,7 @@ def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[fl
     Returns the cost, the deepest breach, and whether it converged.
     """
     knobs = path.knobs
-    knobs[SOFTNESS] = max(effort.softness, SHARPEST)
+    knobs[SOFTNESS] = max(effort.softness, effort.sharpest)
     for k in range(len(path.multipliers)):
         fill(path.multipliers[k], 0.0, path.multipliers.shape[1])
     if follow and math.isnan(backward(model, path, TRACK, 0.0, 0.0, effort.deadline)[0]):
@@ -47,7 +48,7 @@ def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[fl
     knobs[PENALTY] = effort.penalty * size
     plain = path.multipliers.shape[1] == 0
     for _ in range(_ROUNDS):
-        last = knobs[SOFTNESS] <= SHARPEST and (plain or previous <= 10 * FEASIBLE)
+        last = knobs[SOFTNESS] <= effort.sharpest and (plain or previous <= 10 * FEASIBLE)
         tolerance = effort.tolerance if last else max(effort.tolerance, 3e-4)
         count, converged = _descend(model, path, effort, tolerance, size, effort.iterations - used)
         used += count
@@ -58,7 +59,7 @@ def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[fl
             break
         if breach > max(FEASIBLE, previous / 4):
             knobs[PENALTY] *= 5
-        knobs[SOFTNESS], previous = max(knobs[SOFTNESS] / 4, SHARPEST), breach
+        knobs[SOFTNESS], previous = max(knobs[SOFTNESS] / 4, effort.sharpest), breach
     return cost, max(breach, _tunnelling(model, path)), False
 
 
@@ -71,7 +72,7 @@ def sensitivities(model: Model, path: Path, mode: int, damping: float) -> bool:
 
 @kernel
 def _descend(model: Model, path: Path, effort: Effort, tolerance: float, size: float, most: int) -> tuple[int, bool]:
-    cost, penalty, _ = forward(model, path, 0.0, 0.0, SUM)
+    cost, penalty, breach = forward(model, path, 0.0, 0.0, SUM)
     merit, damping, wait, patience, reach = cost + penalty, 0.0, 0, 1, 1.0
     for iteration in range(most):
         mode = CONVEX if wait else EXACT
@@ -87,9 +88,9 @@ def _descend(model: Model, path: Path, effort: Effort, tolerance: float, size: f
         length, gain, expected = reach if mode == CONVEX and not stretch else 1.0, 0.0, -slope - bend
         small = tolerance * max(abs(cost), 1e-4 * size)
         while math.isfinite(slope) and length > 0.002 and clock() < effort.deadline:
-            trial, penalty, _ = forward(model, path, length, stretch, SUM)
-            if merit - trial - penalty > 0.05 * min(length, 1) * expected:
-                gain, cost, merit = merit - trial - penalty, trial, trial + penalty
+            trial, penalty, depth = forward(model, path, length, stretch, SUM)
+            if merit - trial - penalty > 0.05 * min(length, 1) * expected and depth <= max(breach, effort.deepest):
+                gain, cost, merit, breach = merit - trial - penalty, trial, trial + penalty, depth
                 _accept(path)
                 break
             length /= 2.5 if expected > small else 1000
@@ -132,7 +133,7 @@ def _tunnelling(model: Model, path: Path) -> float:
             for a in range(n):
                 between[a] = x[k, a] + (x[k + 1, a] - x[k, a]) * quarter / 4
             knot_terms(model, path, k, between, SUM, totals, work)
-    return float(totals[2] - _CORNER)
+    return float(totals[2] - CORNER)
 
 
 @kernel

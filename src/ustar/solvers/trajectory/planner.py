@@ -13,13 +13,15 @@ from ustar.models.compiled.clock import clock
 from ustar.models.compiled.program import operations
 from ustar.models.integrators import euler
 from ustar.models.problem import Problem
-from ustar.solvers.trajectory.ilqr import FEASIBLE, Effort, optimise
+from ustar.solvers.trajectory.ilqr import CORNER, FEASIBLE, Effort, optimise
 from ustar.solvers.trajectory.passes import Path
-from ustar.solvers.trajectory.system import DURATION, ORIGIN, Ending, System
+from ustar.solvers.trajectory.system import DURATION, ORIGIN, PENALTY, Ending, System
 from ustar.solvers.trajectory.transcription import Model, Transcription
 
 MOST_STEPS = 1000
 _MOST_SUBSTEPS, _ROUGH_STEPS = 4, 50
+_SCREENING = 0.08  # softness
+_STIFFEST = 1e4  # penalty, in costs, that a solve can begin with and still converge
 _RUNGE_KUTTA_WORK = 60_000  # past this, its derivatives take too long to compile
 
 
@@ -83,7 +85,10 @@ class Plan:
 
     @property
     def rank(self) -> tuple[float, float]:
-        return max(self.breach, 3 * FEASIBLE) if math.isfinite(self.cost) else math.inf, self.cost
+        """Lower is better. A slight breach, which finer steps may mend, counts only as a higher cost."""
+        if not math.isfinite(self.cost):
+            return math.inf, math.inf
+        return max(self.breach, CORNER / 2), self.cost + 10 * max(self.breach - 3 * FEASIBLE, 0) * abs(self.cost)
 
 
 def systems_of(problem: Problem) -> list[System]:
@@ -140,7 +145,7 @@ class Planner:
 
     @property
     def seconds(self) -> float:
-        """About how long one rough solve for each ending takes, from the size of the work, so that it is the same on every run."""
+        """About how long a rough solve for each ending takes. It counts work, so it is the same on every run."""
         model = max((t.model for t in self.transcriptions), key=lambda model: model.states)
         n, m = model.agents * model.states, model.agents * model.controls
         own = model.agents * max(t.slopes.operations for t in self.transcriptions)
@@ -173,11 +178,8 @@ class Planner:
         path = Path.empty(model, np.linspace(0, 1, len(guess.x)), origin.parameters)
         path.knobs[ORIGIN], path.knobs[DURATION] = origin.t, self.remaining(origin.t)
         size = len(origin.x)
-        path.x[0, :, :size], path.x[0, :, size:], path.u[0] = (
-            guess.x,
-            min(guess.duration, self.remaining(origin.t)),
-            guess.u,
-        )
+        path.x[0, :, :size], path.u[0] = guess.x, guess.u
+        path.x[0, :, size:] = min(guess.duration, self.remaining(origin.t))
         path.x[0, 0, :size] = origin.x
         softness = effort.softness if transcription.is_smoothed else 0.0
         effort = effort._replace(softness=softness, longest=self.remaining(origin.t))
@@ -185,26 +187,30 @@ class Planner:
         return Plan(transcription, path, cost, breach, converged)
 
     def search(self, origin: Origin, first: Guess, effort: Effort, random: np.random.Generator) -> Iterator[Plan]:
-        """Plans without end, until the deadline: for each ending, from `first`, from rest and from shaken guesses."""
+        """Plans until the deadline: for each ending, from `first`, from rest and from shaken guesses."""
         best: Plan | None = None
         turn, endings = 0, len(self.transcriptions)
+        cheats = [0] * endings
         while not turn or clock() < effort.deadline:
-            transcription, guess = self.transcriptions[turn % endings], first
+            transcription, guess, boldness = self.transcriptions[turn % endings], first, 1.0
             if turn // endings == 2:
                 guess = self.resting(origin, len(first.u))._replace(follow=not first.follow)
             elif turn >= endings:
                 if best and math.isfinite(best.cost) and random.random() < 0.7:
                     guess = best.guess
-                # While no plan is feasible, the way round may be much longer than states usually stray.
-                boldness = 1.0 if best and best.is_feasible else min(1 + turn / endings / 3, 6)
+                # Where cheap plans cheat, the way round may be long, and only a wary solve keeps to it.
+                boldness = min(1 + cheats[turn % endings] / 2, 5)
                 guess = self._shaken(transcription, guess, boldness, random)
             elif not effort.scale and transcription.model.path.margins + transcription.model.pair.margins:
                 effort = effort._replace(scale=self._unconstrained_cost(transcription, origin, first, effort))
-            plan = self.improve(transcription, origin, guess, effort)
+            wary = effort._replace(penalty=min(effort.penalty * boldness**4, _STIFFEST), deepest=CORNER / 2)
+            plan = self.improve(transcription, origin, guess, wary if boldness > 1 else effort)
             if best is None or plan.rank < best.rank:
                 best = plan
                 if plan.is_feasible:
                     effort = effort._replace(scale=abs(plan.cost), give_up=plan.cost + 0.05 * abs(plan.cost))
+            assert best
+            cheats[turn % endings] += not plan.is_feasible and plan.cost <= best.cost
             turn += 1
             yield plan
 
@@ -220,17 +226,27 @@ class Planner:
         rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
         first = first.resampled(rough) if first else self.resting(origin, rough)
         found = []
-        for plan in self.search(origin, first, Effort(1e-5, 150), random):
+        for plan in self.search(origin, first, self.screening(), random):
             found.append(plan)
             if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else guesses):
                 break
         winner = min(found, key=lambda plan: plan.rank)
         if not math.isfinite(winner.cost):
             return None
-        effort = Effort(softness=0.04, scale=abs(winner.cost), penalty=300.0)
-        guess = winner.guess.resampled(self.steps_from(origin.t, self.steps, self.problem.hold))
-        polished = self.improve(winner.transcription, origin, guess, effort)
-        return polished if polished.rank[0] <= winner.rank[0] else winner
+        return self.polish(winner, origin, self.steps_from(origin.t, self.steps, self.problem.hold))
+
+    def screening(self, scale: float = 0.0, deadline: float = math.inf) -> Effort:
+        """Enough to tell valleys apart. Jumps stay soft, since sharpening them takes most of a solve."""
+        is_quick = math.isfinite(deadline) and not self.problem.has_constraints and not self.problem.equations.stops
+        return Effort(1e-4, 25 if is_quick else 150, _SCREENING, _SCREENING, scale, deadline=deadline)
+
+    def polish(self, plan: Plan, origin: Origin, steps: int, deadline: float = math.inf) -> Plan:
+        """The plan sharpened and converged in `steps` steps, unless that makes it infeasible."""
+        scale = abs(plan.cost) or 1.0
+        penalty = min(float(plan.path.knobs[PENALTY]) / scale, _STIFFEST)
+        effort = Effort(softness=_SCREENING / 2, scale=scale, penalty=penalty, deadline=deadline)
+        polished = self.improve(plan.transcription, origin, plan.guess.resampled(steps), effort)
+        return polished if polished.is_feasible or polished.breach <= plan.breach else plan
 
     def _unconstrained_cost(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> float:
         """A measure of cost for the penalties, where an idle first guess would overstate it many times."""
@@ -256,6 +272,6 @@ class Planner:
             u = guess.u * random.integers(2) + 2 * wave * np.outer(moved, system.control_scale).ravel()
             return Guess(guess.x, u.clip(*transcription.model.bounds), duration, follow=False)
         scale = np.outer(moved, system.state_scale[: guess.x.shape[1] // agents]).ravel()
-        bumps = np.sin(np.pi * share ** random.uniform(0.5, 1) * [1, 2]) * [1, 0.4]
-        detour = bumps @ random.standard_normal((2, len(scale))) * scale * random.uniform(0.4, 1.2 * boldness)
+        bumps = np.sin(np.pi * share ** random.uniform(0.5, 1) * [1, 2, 0.5]) * [1, 0.4, 2 * (random.random() < 0.3)]
+        detour = bumps @ random.standard_normal((3, len(scale))) * scale * random.uniform(0.4, 1.2 * boldness)
         return Guess(guess.x + detour, guess.u, duration, follow=True)

@@ -23,6 +23,7 @@ _GROUPS = ("starts", "shocks")
 _FEWEST, _MOST = 12, 128  # cases in each group
 _FEWEST_REFERENCES = 4  # whatever the deadline
 _CLOSE = 0.10  # a case passes within this share of the best known cost
+_DEVIATIONS = 6.0  # of a case's mean under noise; costs are skewed, and hundreds of cases are tested
 _NEGLIGIBLE = 0.05  # of the usual cost from a start: the least that a share is taken of
 _EVALUATION_SECONDS = 3600.0
 
@@ -121,15 +122,29 @@ def _passed(
     trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, starts: np.ndarray
 ) -> np.ndarray:
     """Close to the best known cost. With no reference, the value must also have foretold the cost."""
-    cost, paths = trial.cost, trial.costs.shape[1]
-    best = np.fmin.reduce(
-        [reference, cost, *(np.where(other.breached, np.inf, other.cost) for other in others.values())]
-    )
+    cost, chance = trial.cost, _DEVIATIONS / math.sqrt(trial.costs.shape[1])
+    best = np.fmin(reference, cost)
     usual = np.abs(best[starts & np.isfinite(best)])
     allowed = _CLOSE * np.maximum(np.abs(best), _NEGLIGIBLE * np.median(usual) if len(usual) else 0)
-    allowed += 3 * trial.costs.std(axis=1) / math.sqrt(paths)
-    foretold = np.isfinite(reference) | (np.abs(value - cost) <= allowed)
-    return np.asarray((cost - best <= allowed) & foretold & ~trial.breached)
+    passed = (cost - best <= allowed) & ~trial.breached
+    for other in others.values():
+        losses = trial.costs - other.costs
+        passed &= other.breached | ~(losses.mean(axis=1) > allowed + chance * losses.std(axis=1))
+    foretold = np.abs(value - cost) <= allowed + chance * trial.costs.std(axis=1)
+    # Under noise one case says little, so the value must also be right on the whole.
+    finished = np.isfinite(cost)
+    if trial.costs.shape[1] > 1 and _value_error(trial.costs[finished], value[finished]) > _CLOSE:
+        foretold[:] = False
+    return np.asarray(passed & (np.isfinite(reference) | foretold))
+
+
+def _value_error(costs: Floats, value: Floats) -> float:
+    """The mean error over the mean cost. Under noise, only the bias that chance does not explain."""
+    cost = costs.mean(axis=1)
+    error = np.abs(value - cost).mean()
+    if costs.shape[1] > 1:
+        error = np.maximum(abs((value - cost).mean()) - _chance(costs - cost[:, None]), 0)
+    return float(error / (abs(cost.mean()) + 1e-300))
 
 
 def _summary(
@@ -138,9 +153,8 @@ def _summary(
     if not rows.any():
         return Group(runs=0)
     cost, size = trial.cost[rows], abs(trial.cost[rows].mean()) + 1e-300
-    error = value[rows] - cost
     is_noisy = trial.costs.shape[1] > 1
-    figures = {"cost": cost.mean(), "value_error": (abs(error.mean()) if is_noisy else np.abs(error).mean()) / size}
+    figures = {"cost": cost.mean(), "value_error": _value_error(trial.costs[rows], value[rows])}
     figures |= {f"{name}_cost": other.cost[rows].mean() for name, other in others.items()}
     losses = [(trial.costs - other.costs)[rows] for other in others.values() if not other.breached[rows].any()]
     beyond_chance = [(loss.mean() - is_noisy * _chance(loss)) / size for loss in losses if np.isfinite(loss).all()]
