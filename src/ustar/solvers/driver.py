@@ -18,6 +18,7 @@ from ustar.solvers.verdict.judge import judge
 
 _SOLVING = 0.9  # of the progress bar
 _VERDICT_SHARE = 0.12  # of a time limit
+_OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
 _OVERHEAD = 1.0  # seconds for compiling the verdict's functions and for publishing
 _SELECTION_SECONDS = 0.15
 
@@ -60,7 +61,7 @@ def solve(
         options.seed,
         checking,
         lambda fraction: report(Progress("taking the verdict", _SOLVING + (1 - _SOLVING) * fraction)),
-        deadline=began + limit - min(0.4, limit / 10),
+        deadline=min(began + limit - min(0.4, limit / 10), clock() + _OVERRUN * checking),
     )
     if verdict.starts.diverged == verdict.starts.runs:
         raise SolverError("the policy diverged: no run from start stayed finite")

@@ -10,6 +10,7 @@ from ustar.models.arrays import Floats
 from ustar.models.plant import CompiledPlant
 from ustar.solvers import scenarios
 from ustar.solvers.neural_hjb.base import Base
+from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
 from ustar.solvers.neural_hjb.physics import Damping, Physics
@@ -21,6 +22,7 @@ _RATE_PER_STEP = 0.7  # the closed loop's fastest rate times a step
 _SOFTNESS = (0.15, 0.03)  # at the first step and the last
 _TRACED = 32  # runs of each batch that the penalties see
 _VALUE_WEIGHT = 0.1  # of the misfit between Φ and the cost that the run went on to pay
+_TEACHER_WEIGHT = 10.0  # rollouts alone would soon flatten the ridges between valleys
 _WARM_UP, _COOL_DOWN = 0.04, 0.6  # shares of the training
 
 
@@ -34,6 +36,7 @@ class CorrectedMethod:
         self.value = Correction(problem, recipe, base).to(device)
         self.optimiser = Soap(self.value.parameters(), recipe.learning_rate)
         self.spread = base.spread
+        self.teacher: Imitation | None = None
         self._physics = physics = Physics(problem, base.spread, base.centres.reshape(-1, n), base.floor, device)
         self._hessians = physics.tensor(base.matrices[..., :n, :n]).flatten(2)
         self._controls = physics.tensor(base.controls)
@@ -44,7 +47,8 @@ class CorrectedMethod:
         self._count = np.append(0, np.cumsum((density[1:] + density[:-1]) / 2 * np.diff(base.times)))
 
     def learning_rate(self, fraction: float) -> float:
-        return self._recipe.learning_rate * min(fraction / _WARM_UP + 0.03, (1 - fraction) / _COOL_DOWN + 0.01, 1)
+        peak = self._recipe.learning_rate / (2 if self.teacher else 1)
+        return peak * min(fraction / _WARM_UP + 0.03, (1 - fraction) / _COOL_DOWN + 0.01, 1)
 
     def damping(self) -> dict[str, Floats]:
         return {"hessians": self._hessians.cpu().numpy(), "controls": self._base.controls, "floor": self._base.floor}
@@ -133,6 +137,8 @@ class CorrectedMethod:
         penalty, phi = penalties(self.value, trace, self._recipe, self._scale)
         misfit = (trace.weights * (phi - to_go).abs()).sum(0) / problem.horizon
         loss = loss + (penalty + _VALUE_WEIGHT * misfit) @ weights[seen] * (runs / min(runs, _TRACED))
+        if self.teacher:
+            loss = loss + _TEACHER_WEIGHT * runs * self.spread * self.teacher.loss(fraction)[0]
         return loss / self.spread, total.detach()
 
 

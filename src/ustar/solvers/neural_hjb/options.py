@@ -19,7 +19,7 @@ class NeuralOptions(Options):
     preset: Literal["default", "paper"] = "default"
     width: int | None = Field(None, ge=1, le=512)
     layers: int | None = Field(None, ge=0, le=8, description="Residual layers after the first.")
-    steps: int | None = Field(None, ge=1, le=10_000_000, description="Of the optimiser.")
+    steps: int | None = Field(None, ge=1, le=10_000_000, description="Of the optimiser, on rollouts.")
     batch: int | None = Field(None, ge=4, le=16_384, description="Rollouts in each step.")
     learning_rate: float | None = Field(None, gt=0, le=10)
     residual_weight: float | None = Field(None, ge=0, description="Of the HJB residual along the path.")

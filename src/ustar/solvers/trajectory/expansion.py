@@ -9,7 +9,7 @@ from ustar.solvers.interface import SolverError
 from ustar.solvers.trajectory.ilqr import sensitivities
 from ustar.solvers.trajectory.passes import CONVEX, EXACT, Path
 from ustar.solvers.trajectory.planner import Plan
-from ustar.solvers.trajectory.transcription import Transcription
+from ustar.solvers.trajectory.transcription import Model, Transcription
 
 
 class Expansion(NamedTuple):
@@ -29,12 +29,7 @@ def expand(plan: Plan, extended: Transcription) -> Expansion:
     own = source.x[0].reshape(knots, agents, -1)
     path.x[0] = np.dstack([own, np.tile(source.parameters, (knots, agents, 1))]).reshape(knots, -1)
     path.u[0], path.knobs[:], path.multipliers[:] = source.u[0], source.knobs, source.multipliers
-    for mode, damping in ((EXACT, 0.0), (CONVEX, 0.0), (CONVEX, 1e-3), (CONVEX, 1.0)):
-        path.gains[:] = 0
-        if sensitivities(model, path, mode, damping):
-            break
-    else:
-        raise SolverError("the cost has no finite slope along the best plan")
+    _differentiate(model, path)
     # Each agent has its own copy of the parameters, and they all move together.
     size, states = agents * model.states, plan.x.shape[1] // agents
     lift = np.zeros((agents, model.states, agents * states + count))
@@ -43,8 +38,24 @@ def expand(plan: Plan, extended: Transcription) -> Expansion:
     lift = lift.reshape(size, -1)
     values = path.values.reshape(knots, size, size + 1)
     return Expansion(
-        np.cumsum(path.costs[::-1])[::-1],
+        path.costs_to_go,
         values[:, :, -1] @ lift,
         lift.T @ values[:, :, :-1] @ lift,
         path.gains.reshape(knots - 1, -1, size + 1)[:, :, :-1] @ lift,
     )
+
+
+def values_along(plan: Plan) -> Floats:
+    """At each knot, the cost to go and then its gradient in x."""
+    knots, size = plan.x.shape
+    path = plan.path._replace(values=np.empty((knots, size * (size + 1))), gains=plan.path.gains.copy())
+    _differentiate(plan.model, path)
+    return np.column_stack([path.costs_to_go, path.values.reshape(knots, size, -1)[:, :, -1]])
+
+
+def _differentiate(model: Model, path: Path) -> None:
+    for mode, damping in ((EXACT, 0.0), (CONVEX, 0.0), (CONVEX, 1e-3), (CONVEX, 1.0)):
+        path.gains[:] = 0
+        if sensitivities(model, path, mode, damping):
+            return
+    raise SolverError("the cost has no finite slope along the best plan")

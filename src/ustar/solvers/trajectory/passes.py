@@ -34,6 +34,10 @@ class Path(NamedTuple):
     knobs: Floats
     work: Floats
 
+    @property
+    def costs_to_go(self) -> Floats:
+        return np.cumsum(self.costs[::-1])[::-1]
+
     @classmethod
     def empty(cls, model: Model, grid: Floats, parameters: Floats, keep_values: bool = False) -> "Path":
         agents, steps = model.agents, len(grid) - 1

@@ -214,15 +214,8 @@ class Planner:
             turn += 1
             yield plan
 
-    def best(
-        self,
-        origin: Origin,
-        guesses: int,
-        random: np.random.Generator,
-        deadline: float = math.inf,
-        first: Guess | None = None,
-    ) -> Plan | None:
-        """Search roughly, in few steps, then polish the winner. The deadline cuts only the search short."""
+    def screen(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
+        """The best of rough solves in few steps. Past the deadline, each ending still gets one."""
         rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
         first = first.resampled(rough) if first else self.resting(origin, rough)
         found = []
@@ -231,9 +224,11 @@ class Planner:
             if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else guesses):
                 break
         winner = min(found, key=lambda plan: plan.rank)
-        if not math.isfinite(winner.cost):
-            return None
-        return self.polish(winner, origin, self.steps_from(origin.t, self.steps, self.problem.hold))
+        return winner if math.isfinite(winner.cost) else None
+
+    def best(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
+        winner = self.screen(origin, guesses, random, deadline, first)
+        return winner and self.polish(winner, origin, self.steps_from(origin.t, self.steps, self.problem.hold))
 
     def screening(self, scale: float = 0.0, deadline: float = math.inf) -> Effort:
         """Enough to tell valleys apart. Jumps stay soft, since sharpening them takes most of a solve."""

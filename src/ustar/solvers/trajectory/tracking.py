@@ -11,6 +11,7 @@ from ustar.models.policy.quadratic import Quadratic
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Conditions, Runs, simulate
 from ustar.solvers.outcomes import outcome
+from ustar.solvers.trajectory.ilqr import CORNER
 from ustar.solvers.trajectory.planner import Guess, Origin, Plan
 from ustar.solvers.trajectory.system import ORIGIN
 
@@ -60,5 +61,5 @@ def checked_cost(plant: GuardedPlant, plan: Plan, case: Cases, deadline: float =
     runs = simulate(plant, controller._replace(guard=controller.guard._replace(advance=0)), case, conditions)
     if plan.model.free_duration and runs.stop[0] < 0:
         return math.inf
-    is_borne_out = plan.is_feasible and abs(runs.cost[0] - plan.cost) <= _AGREEMENT * abs(plan.cost)
+    is_borne_out = plan.breach <= CORNER / 2 and abs(runs.cost[0] - plan.cost) <= _AGREEMENT * abs(plan.cost)
     return plan.cost if is_borne_out else float(outcome(problem, runs)[0])
