@@ -1,6 +1,6 @@
 """Trains examples with default options, and checks each policy and its trust on fresh starts and shocks.
 
-    python benchmarks/policies.py [EXAMPLE ...]
+python benchmarks/policies.py [EXAMPLE ...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """A control query over loopback beside a typed FastAPI echo route, and each interface on small and large inputs.
 
-    python benchmarks/serving.py
+python benchmarks/serving.py
 """
 
 import json

@@ -61,7 +61,9 @@ def main():
             times[name].append(time.perf_counter() - began)
     for name in solvers:
         median = np.median(times[name])
-        print(f"{name:11} cost {costs[name]:8.2f} {1e3 * median:7.1f} ms {median / np.median(times['ustar ilqr']):5.1f}x")
+        print(
+            f"{name:11} cost {costs[name]:8.2f} {1e3 * median:7.1f} ms {median / np.median(times['ustar ilqr']):5.1f}x"
+        )
 
 
 if __name__ == "__main__":

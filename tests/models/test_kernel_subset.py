@@ -38,4 +38,4 @@ def test_the_served_kernels_keep_to_the_subset():
                 name = ast.unparse(node.func)
                 if name not in _PRIMITIVES and not name.startswith("math."):
                     waiting += _DISPATCHED.get(name) or [function.__globals__[name]]
-    assert {"project", "is_trusted", "minimise", "evaluate_network"} <= {function.__name__ for function in seen}
+    assert {"project", "residual", "minimise", "evaluate_network"} <= {function.__name__ for function in seen}

@@ -58,5 +58,5 @@ def test_nothing_is_claimed_without_time_or_under_noise():
 
 @pytest.mark.parametrize(("always", "rows"), [(False, [1]), (True, [0, 1])])
 def test_which_rows_get_the_budget(always, rows):
-    answers = Answers(None, None, np.array([TRUSTED, UNTRUSTED, INFEASIBLE]))
+    answers = Answers(None, None, np.array([TRUSTED, UNTRUSTED, INFEASIBLE]), None)
     assert rows_to_refine(Query(None, True, 1.0, 1.0, always), answers) == rows

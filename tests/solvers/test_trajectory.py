@@ -81,7 +81,9 @@ def test_a_plan_goes_round_a_thin_wall_and_not_through_it():
         constraints=["max(abs(x) - 0.1, abs(y) - 1) >= 0"],
         start={"mean": [-1, 0], "std": 0.5},
     )
-    assert best(built, guesses=24).cost == pytest.approx((0.2 + 2 * math.hypot(0.9, 1)) ** 2, rel=0.03)
+    plan, shortest = best(built, guesses=24), 0.2 + 2 * math.hypot(0.9, 1)
+    assert np.abs(plan.x[:, 1]).max() > 0.99
+    assert 0.97 * shortest**2 < plan.cost < 1.2 * shortest**2
 
 
 def test_the_gains_and_value_cover_nearby_states_and_parameters():

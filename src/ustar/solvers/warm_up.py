@@ -4,7 +4,6 @@ import numpy as np
 
 from ustar.models.plant import confined
 from ustar.models.policy.policy import GuardedPlant, Policy
-from ustar.models.policy.trust import points_of
 from ustar.models.problem import Problem, read_problem
 from ustar.models.simulation import Conditions
 from ustar.solvers import scenarios
@@ -34,7 +33,7 @@ def serving() -> None:
         policy = Policy(plant, kind, tensors, 1.0, 1.0)
         policy.simulate(case, Conditions(1.0, 1.0))
         policy.control(case, 1.0)
-    points_of(policy.trust, plant.plant, case._replace(x=confined(plant.plant, case.x)))
+    confined(plant.plant, case.x)
 
 
 def planning() -> None:

@@ -12,7 +12,7 @@ from ustar.models.compiled.kernel import copy, entry, implements, kernel
 from ustar.models.plant import TOLERANCE, Plant, confine, events
 from ustar.models.policy.guard import Guard, project
 from ustar.models.policy.laws import decide
-from ustar.models.policy.trust import Trust, is_trusted
+from ustar.models.policy.trust import Trust, distance, residual
 from ustar.models.simulation import steer
 
 STATUSES = ("trusted", "refined", "untrusted", "infeasible")
@@ -62,19 +62,25 @@ def answer(
     parameters: Floats,
     hold: float,
     u: Floats,
+    doubts: Floats,
     work: Floats,
 ) -> tuple[float, int]:
-    """Write the control; return the value and the status. Both numbers are always finite."""
+    """Write the control, and the distance and residual that trust rests on; return the value and the status.
+
+    The control and the value are always finite.
+    """
     plant = controller.plant
     x, work = work, work[len(state) :]
     copy(state, x, len(state))
     confine(plant, x)
     value, kept = steer(controller, t, x, parameters, hold, u, work)
-    status = UNTRUSTED
+    status, doubts[0], doubts[1] = UNTRUSTED, distance(trust, plant, t, x, parameters, work), math.inf
     if not kept or events(plant, t, x, u, parameters, work)[0] > TOLERANCE:
         status = INFEASIBLE
-    elif math.isfinite(value) and is_trusted(trust, plant, t, x, parameters, work):
-        status = TRUSTED
+    elif doubts[0] < trust.limits[0]:
+        doubts[1] = residual(trust, controller.law, plant, t, x, parameters, hold, u, value, work)
+        if doubts[1] <= trust.limits[1]:
+            status = TRUSTED
     return _LARGEST if math.isnan(value) else min(max(value, -_LARGEST), _LARGEST), status
 
 
@@ -89,7 +95,10 @@ def answer_rows(
     u: Floats,
     value: Floats,
     status: Integers,
+    doubts: Floats,
     work: Floats,
 ) -> None:
     for row in range(len(x)):
-        value[row], status[row] = answer(controller, trust, t[row], x[row], parameters[row], hold, u[row], work)
+        value[row], status[row] = answer(
+            controller, trust, t[row], x[row], parameters[row], hold, u[row], doubts[row], work
+        )

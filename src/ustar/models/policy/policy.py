@@ -22,6 +22,7 @@ class Answers(NamedTuple):
     u: Floats
     value: Floats
     status: Integers  # indices into STATUSES
+    doubts: Floats  # the distance and the residual of `trust`
 
 
 class GuardedPlant(CompiledPlant):
@@ -59,9 +60,9 @@ class Policy:
 
     def control(self, cases: Cases, hold: float, controller: Controller | None = None) -> Answers:
         """The policy alone, or another controller in its place, for rows that are already checked."""
-        controller, (count, size) = controller or self.controller, cases.x.shape
-        answers = Answers(np.empty((count, len(self.problem.u_names))), np.empty(count), np.empty(count, np.int64))
-        work = np.empty(size + max(controller.scratch, self.trust.scratch))
+        controller, (count, size), controls = controller or self.controller, cases.x.shape, len(self.problem.u_names)
+        answers = Answers(np.empty((count, controls)), np.empty(count), np.empty(count, np.int64), np.empty((count, 2)))
+        work = np.empty(2 * size + controls + controller.scratch)
         answer_rows(controller, self.trust, *cases, hold, *answers, work)
         return answers
 

@@ -19,7 +19,12 @@ class NeuralOptions(Options):
     preset: Literal["default", "paper"] = "default"
     width: int | None = Field(None, ge=1, le=512)
     layers: int | None = Field(None, ge=0, le=8, description="Residual layers after the first.")
-    steps: int | None = Field(None, ge=1, le=10_000_000, description="Of the optimiser, on rollouts.")
+    steps: int | None = Field(
+        None,
+        ge=1,
+        le=10_000_000,
+        description="Of the optimiser, on rollouts. Lessons, where needed, take the place of about half.",
+    )
     batch: int | None = Field(None, ge=4, le=16_384, description="Rollouts in each step.")
     learning_rate: float | None = Field(None, gt=0, le=10)
     residual_weight: float | None = Field(None, ge=0, description="Of the HJB residual along the path.")
@@ -40,7 +45,7 @@ class Recipe:
 
 
 _PAPER = Recipe(32, 1, 1800, 1024, 0.01, 0.02, 0.02, 0.02)
-_DEFAULT = Recipe(64, 2, 900, 128, 0.02, 0.02, 0.02, 0.002)
+_DEFAULT = Recipe(64, 3, 750, 128, 0.02, 0.02, 0.02, 0.002)
 _PAIRS_IN_BATCH = 8192
 _MOST_AGENTS = 64
 

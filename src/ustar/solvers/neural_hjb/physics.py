@@ -19,7 +19,7 @@ from ustar.solvers.neural_hjb.graphs import Graph
 _CLEARANCE = 0.02  # from a constraint, in state scales, at which its penalty begins
 _PENALTY = 200.0  # for one state scale of breach over the whole horizon, in spreads
 _LONGEST_GRADIENT = 3.0  # in spreads per state scale; a run that tumbles would otherwise drown the rest
-_KINK = 0.1  # the softness of the Hamiltonian; a control stuck on a sharp kink would teach nothing
+_KINK = 0.2  # the softness of the Hamiltonian; a control stuck on a sharp kink would teach nothing
 _ESCAPE = 100.0  # state scales from the base's path at which a run is held, so that it stays finite
 
 

@@ -23,7 +23,7 @@ from ustar.solvers.neural_hjb.value import Value
 _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the rollouts at which the policy is offered, besides both ends
 # Where lessons are needed, they and their imitation take these shares of the time, and rollouts the rest.
 _LESSONS, _IMITATION = 0.25, 0.3
-_MOST_LESSONS, _IMITATION_STEPS = 5000, 2  # the second for each of the recipe's steps
+_LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 3, 3, 10_000  # for each of the recipe's steps
 _SNAPSHOT_EVERY = 20
 _RELAPSE = 3.0  # a median cost this many times its usual scatter above the best so far undoes the last steps
 _PATIENCE = 50  # steps in a row without a finite gradient
@@ -66,16 +66,16 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
     first, done, began = policy(), 0.0, clock()
     if isinstance(method, CorrectedMethod):
         yield Progress("solving examples", 0.0, candidate=first)
-        wanted = min(chosen.steps * 5 // 4, _MOST_LESSONS)
+        wanted = min(_LESSONS_PER_STEP * chosen.steps, _MOST_LESSONS)
         if lessons := find_lessons(first, wanted, random, began + _LESSONS * (deadline - began)):
             method.teacher, done = Imitation(method.value, lessons, random), _LESSONS + _IMITATION
-            steps, until = _IMITATION_STEPS * chosen.steps, began + done * (deadline - began)
+            steps, until = _IMITATION_PER_STEP * chosen.steps, began + done * (deadline - began)
             for fraction, _, misfit in _descend(method.teacher, steps, until, clipped=True):
                 metrics = {"lessons": lessons.x.shape[1], "misfit": misfit}
                 yield Progress(f"imitating on {device}", _LESSONS + _IMITATION * fraction, metrics)
     stage, offers = f"training on {device}", list(_CANDIDATES)
     yield Progress(stage, done, candidate=policy() if done or options.preset == "paper" else None)
-    steps = chosen.steps if options.steps else math.ceil(chosen.steps * (1 - done))
+    steps = math.ceil(chosen.steps * (1 - done))
     for fraction, step, cost in _descend(method, steps, deadline, clipped=options.preset == "default"):
         due = bool(offers) and fraction >= offers[0]
         offers = [share for share in offers if share > fraction]

@@ -214,7 +214,14 @@ class Planner:
             turn += 1
             yield plan
 
-    def screen(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
+    def screen(
+        self,
+        origin: Origin,
+        guesses: int,
+        random: np.random.Generator,
+        deadline: float = math.inf,
+        first: Guess | None = None,
+    ) -> Plan | None:
         """The best of rough solves in few steps. Past the deadline, each ending still gets one."""
         rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
         first = first.resampled(rough) if first else self.resting(origin, rough)
@@ -226,7 +233,14 @@ class Planner:
         winner = min(found, key=lambda plan: plan.rank)
         return winner if math.isfinite(winner.cost) else None
 
-    def best(self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float = math.inf, first: Guess | None = None) -> Plan | None:
+    def best(
+        self,
+        origin: Origin,
+        guesses: int,
+        random: np.random.Generator,
+        deadline: float = math.inf,
+        first: Guess | None = None,
+    ) -> Plan | None:
         winner = self.screen(origin, guesses, random, deadline, first)
         return winner and self.polish(winner, origin, self.steps_from(origin.t, self.steps, self.problem.hold))
 

@@ -4,49 +4,45 @@ import math
 from itertools import product
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, Integers
 from ustar.models.policy.policy import Policy
-from ustar.models.policy.trust import points_of
 from ustar.models.simulation import Cases, Runs
 
 _KNOTS, _SAMPLES = 9, 12
 _FULL_UP_TO = 32  # states and parameters; past this the ellipsoid keeps to the axes
 _THINNEST = 0.15  # of the ellipsoid, in state scales
-_TIME_WEIGHTS = (4.0, 40.0)  # over the horizon
-# At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and
-# this many more for each trusted one that fails.
+_RADII = (1.0, 0.7)  # quantiles of the passed cases' distances
+# At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and this many more
+# for each trusted one that fails. No group of cases may hold more than its share of those failures.
 _FEWEST_TRUSTED, _PER_FAILURE = 19, 35
-_RATIOS = (1e9, 2.0, 1.5, 1.25, 1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
-def calibrate(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray, checked: np.ndarray) -> Policy:
-    """The radius and ratio that trust the most cases, each judged without itself, with few failures among them."""
+def calibrate(
+    policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray, group: Integers, negligible: float
+) -> Policy:
+    """The limits that trust the most cases, with few failures among them. An unchecked case has no `group`, -1."""
     if passed.sum() < _FEWEST_TRUSTED:
         return policy
-    horizon, size = policy.problem.horizon, cases.x.shape[1] + cases.parameters.shape[1]
-    nobody = np.zeros((size + 1, 0))
-    tensors = _ellipsoids(policy, cases, runs, passed) | {"trust_passed": nobody, "trust_failed": nobody}
-    tensors["trust_limits"] = np.array([0, 0, 1 / horizon])
-    points, distances = points_of(policy.with_trust(tensors).trust, policy.plant.plant, cases.take(checked))
-    passed = passed[checked]
+    tensors = _ellipsoids(policy, cases, runs, passed) | {"trust_limits": np.array([1e300, 0, negligible, policy.span])}
+    distances, residuals = policy.with_trust(tensors).control(cases, policy.hold).doubts.T
+    inside, members = np.isfinite(residuals) & (group >= 0), group == np.arange(group.max() + 1)[:, None]
+    if (inside & passed).sum() < _FEWEST_TRUSTED:
+        return policy
     most, best = 0, None
-    for weight in _TIME_WEIGHTS:
-        weighed = points * np.append(np.ones(size), weight)
-        apart = cdist(weighed, weighed)
-        np.fill_diagonal(apart, np.inf)
-        to_passed, to_failed = (apart[:, side].min(axis=1, initial=np.inf) for side in (passed, ~passed))
-        for radius, ratio in product(np.sort(distances[passed & np.isfinite(distances)])[::-1] * 1.1, _RATIOS):
-            trusted = (distances < radius) & (to_passed < ratio * to_failed)
-            count = trusted.sum()
-            if count > most and count >= _FEWEST_TRUSTED + _PER_FAILURE * (trusted & ~passed).sum():
-                limits = np.array([radius, ratio, weight / horizon])
-                most, best = (
-                    count,
-                    {"trust_limits": limits, "trust_passed": weighed[passed].T, "trust_failed": weighed[~passed].T},
-                )
-    return policy.with_trust(tensors | best) if best else policy
+    radii = 1.2 * np.quantile(distances[inside & passed], _RADII) + 1e-9
+    for radius, limit in product(radii, np.sort(residuals[inside & passed])[::-1]):
+        near = inside & (distances < radius)
+        trusted = near & (residuals <= limit)
+        counts, failures = (members & trusted).sum(axis=1), (members & trusted & ~passed).sum(axis=1)
+        is_safe = counts.sum() >= _FEWEST_TRUSTED + _PER_FAILURE * failures.sum()
+        if counts.sum() > most and is_safe and (counts + _FEWEST_TRUSTED >= _PER_FAILURE * failures).all():
+            # A limit that a failure set lies right beside it, so it backs off; any other has room.
+            most, best = counts.sum(), (radius, limit * (0.9 if (near & ~trusted).any() else 2) + 1e-6)
+    if best is None:
+        return policy
+    tensors["trust_limits"][:2] = best
+    return policy.with_trust(tensors)
 
 
 def _ellipsoids(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray) -> dict[str, Floats]:

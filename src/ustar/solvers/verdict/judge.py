@@ -92,8 +92,10 @@ def judge(
             report(done / len(turns))
     if runs is None:
         checked = counted & ~np.isnan(reference) if optimum.planner else counted
-        passed = _passed(trial, others, reference, answers.value, group == 0) & checked
-        policy = calibrate(policy, cases, trial.runs, passed, checked)
+        usual = np.abs(np.fmin(reference, trial.cost)[(group == 0) & ~trial.unfinished])
+        negligible = _NEGLIGIBLE * float(np.median(usual) if len(usual) else 0) + 1e-300
+        passed = _passed(trial, others, reference, answers.value, negligible) & checked
+        policy = calibrate(policy, cases, trial.runs, passed, np.where(checked, group, -1), negligible)
     trusted = policy.control(cases, policy.hold).status == TRUSTED
     groups = {
         name: _summary(counted & (group == k), trial, others, reference, answers.value, trusted)
@@ -119,13 +121,12 @@ def _chance(samples: Floats) -> float:
 
 
 def _passed(
-    trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, starts: np.ndarray
+    trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, negligible: float
 ) -> np.ndarray:
     """Close to the best known cost. With no reference, the value must also have foretold the cost."""
     cost, chance = trial.cost, _DEVIATIONS / math.sqrt(trial.costs.shape[1])
     best = np.fmin(reference, cost)
-    usual = np.abs(best[starts & np.isfinite(best)])
-    allowed = _CLOSE * np.maximum(np.abs(best), _NEGLIGIBLE * np.median(usual) if len(usual) else 0)
+    allowed = _CLOSE * np.maximum(np.abs(best), negligible)
     passed = (cost - best <= allowed) & ~trial.breached
     for other in others.values():
         losses = trial.costs - other.costs
