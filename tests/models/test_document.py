@@ -41,6 +41,7 @@ def test_a_repeated_key_is_named(text):
         ("a: !!python/object/apply:os.getcwd []", "tags are not allowed"),
         ("a: &x [*x]", "no finished anchor"),
         ("a: 1\n---\nb: 2", "second document"),
+        ("a:\n\tb: 1", "a tab"),
         ("? [a]\n: 1", "plain text"),
         ("name: caf\xe9 noir".encode("cp1252"), "UTF-8"),
         ('{"a": "\\ud800"}', "surrogate"),

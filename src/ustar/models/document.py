@@ -70,7 +70,10 @@ def _read_yaml(raw: bytes) -> Any:
             raise _syntax_error(loader.get_event().start_mark, "found a second document; expected one")
         return tree
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error.problem_mark, f"{error.problem} {error.context or ''}".strip()) from None
+        detail = f"{error.problem} {error.context or ''}".strip()
+        if b"\t" in raw or "\N{NO-BREAK SPACE}".encode() in raw:
+            detail += "; the file has a tab or a no-break space, and YAML is laid out with plain spaces only"
+        raise _syntax_error(error.problem_mark, detail) from None
     except yaml.reader.ReaderError as error:
         raise InputError.at("", f"byte {error.position}: {error.reason}; expected UTF-8 text") from None
 

@@ -8,6 +8,8 @@ EXPRESSION_DEPTH = 50
 EXPRESSION_TOKENS = 100_000  # over the whole problem
 OPERATIONS = 300_000  # scalar operations over the whole problem, with vectors expanded
 
+STOPS = 100
+CONSTRAINTS = 1000
 AGENTS = 1000
 AGENT_DIMENSION = 256  # states of one agent; also its controls, and the parameters
 TOTAL_DIMENSION = 4096  # the length of x; also of u

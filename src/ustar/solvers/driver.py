@@ -18,7 +18,6 @@ from ustar.solvers.verdict.judge import judge
 
 _SOLVING = 0.9  # of the progress bar
 _VERDICT_SHARE = 0.12  # of a time limit
-_OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
 _OVERHEAD = 1.0  # seconds for compiling the verdict's functions and for publishing
 _SELECTION_SECONDS = 0.15
 
@@ -35,7 +34,7 @@ def solve(
     began = clock() if began is None else began
     limit = options.time_limit or math.inf
     checking = min(solver.verdict_seconds, _VERDICT_SHARE * limit)
-    resources = Resources(device, began + limit - min(checking + _OVERHEAD, limit / 2))
+    resources = Resources(device, began + limit - min(checking + _OVERHEAD + limit / 50, limit / 2))
     best, metrics = _Best(options.seed), dict[str, float]()
     for progress in solver.solve(GuardedPlant(problem), options, resources):
         metrics |= progress.metrics
@@ -61,7 +60,7 @@ def solve(
         options.seed,
         checking,
         lambda fraction: report(Progress("taking the verdict", _SOLVING + (1 - _SOLVING) * fraction)),
-        deadline=min(began + limit - min(0.4, limit / 10), clock() + _OVERRUN * checking),
+        deadline=began + limit - min(0.5, limit / 10),
     )
     if verdict.starts.diverged == verdict.starts.runs:
         raise SolverError("the policy diverged: no run from start stayed finite")

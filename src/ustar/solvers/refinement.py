@@ -74,9 +74,8 @@ class Refiner:
         own_cost, guess = float(outcome(problem, runs)[0]), guess_from(problem, runs, 0)
         # Checking a plan takes no longer than that rollout did.
         last = deadline - (clock() - began) - _SAFETY
-        effort = planner.screening(
-            abs(own_cost) if math.isfinite(own_cost) else 0.0, last - _POLISHING * (last - clock())
-        )
+        scale = abs(own_cost) if math.isfinite(own_cost) else 0.0
+        effort = planner.screening(hurried=True)._replace(scale=scale, deadline=last - _POLISHING * (last - clock()))
         steps = planner.steps_from(origin.t, planner.steps, hold)
         rough = min(steps, max(_SCREENING_STEPS, least_steps(problem, remaining)))
         first = guess.resampled(rough) if guess else planner.resting(origin, rough)

@@ -101,7 +101,7 @@ class Scope:
     def value(self, source: Any, place: str, allowed: frozenset[str]) -> Value:
         with _field(place):
             if isinstance(source, str):
-                return self._evaluate(self._tree(source), allowed)
+                return self._evaluate(self._tree(source, place), allowed)
             if not isinstance(source, list):
                 return Value.of(float(source))
             if not source:
@@ -134,7 +134,7 @@ class Scope:
     def margins(self, text: str, place: str, allowed: frozenset[str]) -> list[Value]:
         """For `a >= b`, `a <= b` or a chain of them: the values that are at least 0 where it holds."""
         with _field(place):
-            tree = self._tree(text)
+            tree = self._tree(text, place)
             if not tree.operators or any(token.text not in ("<=", ">=") for token in tree.operators):
                 odd = [token for token in tree.operators if is_comparison(token.text) or token.text in KEYWORDS]
                 column = odd[0].column if odd else 1
@@ -147,10 +147,10 @@ class Scope:
                     margins.append(self._algebra.infix("-", larger, smaller))
             return margins
 
-    def _tree(self, text: str) -> Node:
-        if text not in self._trees:
-            self._trees[text] = self._parser.parse(text)
-        return self._trees[text]
+    def _tree(self, text: str, place: str) -> Node:
+        if place not in self._trees:
+            self._trees[place] = self._parser.parse(text)
+        return self._trees[place]
 
     def _mentions(self, source: Any, place: str) -> Iterator[tuple[str, Node]]:
         if isinstance(source, list):
@@ -158,7 +158,7 @@ class Scope:
                 yield from self._mentions(item, f"{place}/{k}")
         elif isinstance(source, str):
             with _field(place):
-                tree = self._tree(source)
+                tree = self._tree(source, place)
             yield from ((place, node) for node in tree.names())
 
     def _evaluate(self, node: Node, allowed: frozenset[str]) -> Value:

@@ -16,7 +16,7 @@ KEYWORDS = frozenset({"and", "or", "not"})
 _LEVELS = ("or", "and", "not", "< <= > >= == !=", "+ -", "* / @")
 _LEVEL_OF = {operator: level for level, names in enumerate(_LEVELS) for operator in names.split()}
 _TIGHTEST = len(_LEVELS)
-_SPELLINGS = {"**": "^", "−": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">="}
+_SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">="}
 _HINTS = {"=": "write ==", "&": "write and", "|": "write or, or abs()", "!": "write not"}
 _HINTS |= dict.fromkeys("²³", "write a power with ^")
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
@@ -25,7 +25,7 @@ NAME = r"[^\W\d²³][^\W²³]*"
 _TOKEN = re.compile(
     rf"(?P<number>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<name>{NAME})"
-    r"|(?P<symbol>\*\*|[<>=!]=|[-+*/@^<>()\[\],:.−×·≤≥])"
+    r"|(?P<symbol>\*\*|[<>=!]=|[-+*/@^<>()\[\],:.−–×·≤≥])"
     r"|(?P<stray>\S)"
 )
 

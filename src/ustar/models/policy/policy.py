@@ -61,10 +61,11 @@ class Policy:
     def control(self, cases: Cases, hold: float, controller: Controller | None = None) -> Answers:
         """The policy alone, or another controller in its place, for rows that are already checked."""
         controller, (count, size), controls = controller or self.controller, cases.x.shape, len(self.problem.u_names)
-        answers = Answers(np.empty((count, controls)), np.empty(count), np.empty(count, np.int64), np.empty((count, 2)))
+        u, value, doubts = np.empty((count, controls)), np.empty(count), np.empty((count, 2))
+        status = np.empty(count, np.int64)
         work = np.empty(2 * size + controls + controller.scratch)
-        answer_rows(controller, self.trust, *cases, hold, *answers, work)
-        return answers
+        answer_rows(controller, self.trust, *cases, hold, u, value, status, doubts, work)
+        return Answers(u, value, status, doubts)
 
     def simulate(self, cases: Cases, conditions: Conditions) -> Runs:
         return simulate(self.plant, self.controller, cases, conditions)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 
+from ustar.models import limits
 from ustar.models.errors import show
 from ustar.models.validation import Record
 
@@ -106,8 +107,8 @@ class ProblemFile(Record):
     pair_cost: Source = None
     horizon: Source
     discount: Source = 0
-    stop: list[StopEntry] = Field(default_factory=list)
-    constraints: list[str] = Field(default_factory=list)
+    stop: list[StopEntry] = Field(default_factory=list, max_length=limits.STOPS)
+    constraints: list[str] = Field(default_factory=list, max_length=limits.CONSTRAINTS)
     start: StartEntry | None = None
     shock: ShockEntry | None = None
     hold: Source = None

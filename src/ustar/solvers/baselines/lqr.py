@@ -14,6 +14,7 @@ import scipy.linalg
 from scipy.integrate import solve_ivp
 
 from ustar.models.arrays import Floats
+from ustar.models.compiled.clock import clock
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.problem import Problem
 from ustar.models.problem.start import round_down
@@ -69,14 +70,17 @@ class Stage(NamedTuple):
 
 def solve(plant: GuardedPlant, options: Options, resources: Resources) -> Iterator[Progress]:
     yield Progress("solving", 0.0)
-    yield Progress("solving", 1.0, candidate=lqr_policy(plant, options.seed))
+    yield Progress("solving", 1.0, candidate=lqr_policy(plant, options.seed, math.inf))
 
 
-def lqr_policy(plant: GuardedPlant, seed: int) -> Policy:
+def lqr_policy(plant: GuardedPlant, seed: int, deadline: float) -> Policy:
+    """Raises `SolverError` at the deadline, since half a solution is no policy."""
     problem = plant.problem
     model = Linearisation(problem, np.random.default_rng(seed))
     try:
-        times, values, gains, hold, span = (_finite if math.isfinite(problem.horizon) else _stationary)(problem, model)
+        times, values, gains, hold, span = (
+            _finite(problem, model, deadline) if math.isfinite(problem.horizon) else _stationary(problem, model)
+        )
     except (np.linalg.LinAlgError, ValueError) as error:
         raise SolverError(
             "Riccati's equation has no solution: the linearised plant cannot be stabilised, "
@@ -125,11 +129,13 @@ def _stationary(problem: Problem, model: Linearisation) -> tuple[Floats, Floats,
     return np.arange(2.0), np.array([value, value]), np.array([gains, gains]), hold, span
 
 
-def _finite(problem: Problem, model: Linearisation) -> tuple[Floats, Floats, Floats, float, float]:
+def _finite(problem: Problem, model: Linearisation, deadline: float) -> tuple[Floats, Floats, Floats, float, float]:
     horizon, d, n = problem.horizon, model.size, len(model.x)
     cached = lru_cache(4)(lambda t, h: Stage.of(model, t, h, problem.discount))
 
     def stage(t: float, h: float = 0.0) -> Stage:
+        if clock() > deadline:
+            raise SolverError("there was no time to solve Riccati's equation")
         return cached(t if model.varies else 0.0, float(f"{h:.9e}"))
 
     last, holds = model.at(horizon)[2], math.ceil(horizon / problem.hold - 1e-6)

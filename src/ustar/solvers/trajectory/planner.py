@@ -21,6 +21,7 @@ from ustar.solvers.trajectory.transcription import Model, Transcription
 MOST_STEPS = 1000
 _MOST_SUBSTEPS, _ROUGH_STEPS = 4, 50
 _SCREENING = 0.08  # softness
+_GRACE = 0.3  # seconds that a solve may take past a job's deadline, so that there is some plan
 _STIFFEST = 1e4  # penalty, in costs, that a solve can begin with and still converge
 _RUNGE_KUTTA_WORK = 60_000  # past this, its derivatives take too long to compile
 
@@ -222,11 +223,11 @@ class Planner:
         deadline: float = math.inf,
         first: Guess | None = None,
     ) -> Plan | None:
-        """The best of rough solves in few steps. Past the deadline, each ending still gets one."""
+        """The best of rough solves in few steps. Past the deadline, each ending still gets a short one."""
         rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
         first = first.resampled(rough) if first else self.resting(origin, rough)
-        found = []
-        for plan in self.search(origin, first, self.screening(), random):
+        found, effort = [], self.screening()._replace(deadline=max(deadline, clock() + _GRACE))
+        for plan in self.search(origin, first, effort, random):
             found.append(plan)
             if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else guesses):
                 break
@@ -242,12 +243,13 @@ class Planner:
         first: Guess | None = None,
     ) -> Plan | None:
         winner = self.screen(origin, guesses, random, deadline, first)
-        return winner and self.polish(winner, origin, self.steps_from(origin.t, self.steps, self.problem.hold))
+        steps = self.steps_from(origin.t, self.steps, self.problem.hold)
+        return winner and self.polish(winner, origin, steps, max(deadline, clock() + _GRACE))
 
-    def screening(self, scale: float = 0.0, deadline: float = math.inf) -> Effort:
+    def screening(self, hurried: bool = False) -> Effort:
         """Enough to tell valleys apart. Jumps stay soft, since sharpening them takes most of a solve."""
-        is_quick = math.isfinite(deadline) and not self.problem.has_constraints and not self.problem.equations.stops
-        return Effort(1e-4, 25 if is_quick else 150, _SCREENING, _SCREENING, scale, deadline=deadline)
+        is_quick = hurried and not self.problem.has_constraints and not self.problem.equations.stops
+        return Effort(1e-4, 25 if is_quick else 150, _SCREENING, _SCREENING)
 
     def polish(self, plan: Plan, origin: Origin, steps: int, deadline: float = math.inf) -> Plan:
         """The plan sharpened and converged in `steps` steps, unless that makes it infeasible."""
@@ -255,7 +257,7 @@ class Planner:
         penalty = min(float(plan.path.knobs[PENALTY]) / scale, _STIFFEST)
         effort = Effort(softness=_SCREENING / 2, scale=scale, penalty=penalty, deadline=deadline)
         polished = self.improve(plan.transcription, origin, plan.guess.resampled(steps), effort)
-        return polished if polished.is_feasible or polished.breach <= plan.breach else plan
+        return polished if polished.is_feasible or polished.breach <= plan.breach < math.inf else plan
 
     def _unconstrained_cost(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> float:
         """A measure of cost for the penalties, where an idle first guess would overstate it many times."""

@@ -13,6 +13,7 @@ from ustar.models.plant import TOLERANCE
 from ustar.models.policy.controller import INFEASIBLE, TRUSTED
 from ustar.models.policy.policy import Policy
 from ustar.models.simulation import Cases, Conditions, Runs
+from ustar.solvers import scenarios
 from ustar.solvers.interface import Progress
 from ustar.solvers.outcomes import NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
 from ustar.solvers.verdict.calibration import calibrate
@@ -22,6 +23,7 @@ from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grad
 _GROUPS = ("starts", "shocks")
 _FEWEST, _MOST = 12, 128  # cases in each group
 _FEWEST_REFERENCES = 4  # whatever the deadline
+_OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
 _CLOSE = 0.10  # a case passes within this share of the best known cost
 _DEVIATIONS = 6.0  # of a case's mean under noise; costs are skewed, and hundreds of cases are tested
 _NEGLIGIBLE = 0.05  # of the usual cost from a start: the least that a share is taken of
@@ -71,9 +73,8 @@ def judge(
     """With as many cases as should fit in `seconds`, up to `runs`. Without `runs`, also calibrates the trust."""
     began, random = clock(), np.random.default_rng([seed, 2 if runs is None else 3])
     report(0.0)
-    optimum, rivals = Optimum(policy, seconds), baselines(policy)
-    each = optimum.seconds + run_seconds(policy) * 2 * (NOISY_PATHS if policy.problem.is_noisy else 1)
-    count = min(max(int(seconds / each / 2.25), _FEWEST), runs or _MOST)
+    optimum, rivals = Optimum(policy, seconds), baselines(policy, began + (deadline - began) / 4)
+    count = min(_count(policy, optimum, seconds, deadline), runs or _MOST)
     drawn = draw_cases(policy, random, count, count, 0 if runs else count // 4)
     cases, group = Cases.join(*drawn), np.repeat(np.arange(3), [len(part.t) for part in drawn])
     conditions = fine_conditions(policy, int(random.integers(2**32)))
@@ -86,7 +87,7 @@ def judge(
         # The groups take turns, so that a deadline thins them all alike.
         turns = np.argsort(np.concatenate([np.linspace(0, 1, len(part.t)) for part in drawn]), kind="stable")
         for done, row in enumerate(turns[counted[turns]]):
-            if clock() > deadline and done >= _FEWEST_REFERENCES:
+            if clock() > min(deadline, began + _OVERRUN * seconds) and done >= _FEWEST_REFERENCES:
                 break
             reference[row] = optimum.cost(cases, trial.runs, row, random, deadline)
             report(done / len(turns))
@@ -112,6 +113,17 @@ def judge(
         **groups,
     )
     return verdict, policy
+
+
+def _count(policy: Policy, optimum: Optimum, seconds: float, deadline: float) -> int:
+    """Cases in each group. It follows from counted work alone, unless a timed run shows the deadline at risk."""
+    runs_each = 2.25 * (NOISY_PATHS if policy.problem.is_noisy else 1)
+    count = max(int(seconds / (2.25 * optimum.seconds + 2 * runs_each * run_seconds(policy))), _FEWEST)
+    if math.isinf(deadline):
+        return count
+    began = clock()
+    policy.simulate(scenarios.nominal(policy.problem), fine_conditions(policy, 0))
+    return min(count, max(int((deadline - clock()) / (4 * runs_each * (clock() - began))), 2))
 
 
 def _chance(samples: Floats) -> float:

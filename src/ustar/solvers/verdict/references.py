@@ -51,7 +51,7 @@ class Optimum:
         return min(costs)
 
 
-def baselines(policy: Policy) -> dict[str, Policy]:
+def baselines(policy: Policy, deadline: float) -> dict[str, Policy]:
     """Each gets the same projection as the policy, so that it too keeps the constraints."""
     problem = policy.problem
     size, count = len(problem.x_names), len(problem.u_names)
@@ -62,6 +62,6 @@ def baselines(policy: Policy) -> dict[str, Policy]:
     tensors["controls"] = np.tile(problem.layout.idle_control, (2, problem.layout.agents))
     found = {"zero_control": Policy(policy.plant, "plan", tensors, policy.hold, policy.span)}
     try:
-        return found if LQR.check(problem) else found | {"lqr": lqr_policy(policy.plant, 0)}
+        return found if LQR.check(problem) else found | {"lqr": lqr_policy(policy.plant, 0, deadline)}
     except SolverError:
         return found
