@@ -110,6 +110,7 @@ def test_a_comparison_uses_the_same_runs_for_all(exact):
 
 
 def offer_in_turn(plant, options, resources):
+    assert resources.deadline == math.inf
     for factor in (0.2, 1.0, 0.5):
         yield Progress("offering", 0.5, candidate=detuned(last_policy(plant.problem, "lqr"), factor))
 

@@ -34,7 +34,7 @@ def solve(
     began = clock() if began is None else began
     limit = options.time_limit or math.inf
     checking = min(solver.verdict_seconds, _VERDICT_SHARE * limit)
-    resources = Resources(device, began + limit - min(checking + _OVERHEAD + limit / 50, limit / 2))
+    resources = Resources(device, began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
     best, metrics = _Best(options.seed), dict[str, float]()
     for progress in solver.solve(GuardedPlant(problem), options, resources):
         metrics |= progress.metrics

@@ -27,11 +27,11 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "cont
 
 @cache
 def _cache_folder() -> str:
-    """A folder for this version of all the kernels, since numba does not notice when a callee changes."""
+    """A folder for this version of the kernels and what they import, since numba watches only the entry's file."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
-        if b"@kernel" in (source := path.read_bytes()) or b"@entry" in source or b"@implements" in source:
-            digest.update(source)
+    package = Path(__file__).parents[2]
+    for path in sorted([*package.glob("models/**/*.py"), *package.glob("solvers/trajectory/*.py")]):
+        digest.update(path.read_bytes())
     home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(home, "ustar", digest.hexdigest()[:16])
 

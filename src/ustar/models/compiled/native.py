@@ -5,8 +5,10 @@ codes and numbers reach the compiler.
 """
 
 import ctypes
+import hashlib
 import struct
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import casadi as ca
@@ -61,6 +63,29 @@ _FUNCTIONS = {
 }
 
 
+class _Engine:
+    def __init__(self, text: str, optimised: bool) -> None:
+        self._context = llvm.create_context()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=int(optimised), jit=True
+        )
+        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(text, self._context), machine)
+        self._jit.finalize_object()
+        self.one: int = self._jit.get_function_address("one")
+        self.rows = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)(self._jit.get_function_address("rows"))
+
+    def __del__(self) -> None:
+        # The module lives in the context, so the compiler that owns it goes first.
+        if jit := self.__dict__.get("_jit"):
+            jit.close()
+
+
+@lru_cache(128)
+def _slot(digest: bytes) -> list[_Engine]:
+    """Room for the engine of one text: a job compiles the same functions for its solver and for its verdict."""
+    return []
+
+
 class Native:
     """`void f(double *arguments..., double *results...)` at `address`, valid while this object lives.
 
@@ -70,28 +95,15 @@ class Native:
     def __init__(self, program: Program) -> None:
         self.argument_sizes, self.result_sizes = program.argument_sizes, program.result_sizes
         self.operations = len(program.instructions)
-        self._context = llvm.create_context()
-        module = llvm.parse_assembly(_module(program), self._context)
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(),
-            features=llvm.get_host_cpu_features().flatten(),
-            opt=1 if self.operations <= _OPTIMISE_UP_TO else 0,
-            jit=True,
-        )
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("one")
-        shape = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)
-        self._rows = shape(self._engine.get_function_address("rows"))
+        text = _module(program)
+        if not (slot := _slot(hashlib.sha256(text.encode()).digest())):
+            slot.append(_Engine(text, self.operations <= _OPTIMISE_UP_TO))
+        self._engine = slot[0]
+        self.address, self._rows = self._engine.one, self._engine.rows
 
     @classmethod
     def of(cls, arguments: Sequence[ca.SX], results: Sequence[ca.SX], is_derivative: bool = False) -> "Native":
         return cls(flatten(arguments, results, is_derivative))
-
-    def __del__(self) -> None:
-        # The engine's module lives in the context, so the engine goes first.
-        if engine := self.__dict__.get("_engine"):
-            engine.close()
 
     def run(self, count: int, places: Sequence[int]) -> None:
         """Run on `count` rows. `places` has an address and a stride in bytes for each argument and result."""

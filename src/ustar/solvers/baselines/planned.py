@@ -110,12 +110,10 @@ def _settling_planner(
     def is_settled(plan: Plan | None, span: float) -> bool:
         if not plan or not plan.is_feasible:
             return False
+        if plan.model.free_duration:
+            return plan.duration < (0.4 if problem.must_stop else 0.8) * span
         costs = np.abs(plan.path.costs)
-        return (
-            plan.duration < (0.4 if problem.must_stop else 0.8) * span
-            if plan.model.free_duration
-            else costs[2 * len(costs) // 3 :].sum() <= _TAIL * costs.sum() + 1e-300
-        )
+        return bool(costs[2 * len(costs) // 3 :].sum() <= _TAIL * costs.sum())
 
     for doubling in range(_DOUBLINGS):
         span = 200 * problem.step * 2**doubling

@@ -1,0 +1,33 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from tests.app.running import ENVIRONMENT
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers(server, tmp_path):
+    environment = ENVIRONMENT | {"USTAR_URL": server.url, "no_proxy": "*"}
+    session = subprocess.check_output(["bash", "-ec", blocks("README.md", "sh")[1]], cwd=tmp_path, env=environment)
+    assert json.loads(session).keys() == {"u", "value", "status", "version"}
+    verdict = server.client.get("/v1/policies/corridor@latest").json()["verdict"]
+    assert verdict["starts"]["gap"] < 0.06
+    assert verdict["shocks"]["gap"] < 0.3
+
+
+def test_the_manuals_problem_and_its_error(client):
+    (text,), (error,) = (blocks("docs/problem-file.md", language) for language in ("yaml", "json"))
+    assert client.post("/v1/problems", content=text).json()["solvers"]["neural-hjb"]["applies"]
+    mistyped = client.post("/v1/problems", content=text.replace("- friction", "- fricton"))
+    assert mistyped.json()["errors"] == [json.loads(error)]
+
+
+def test_the_library_example(capsys):
+    exec(blocks("docs/architecture.md", "python")[0], {})  # noqa: S102
+    assert capsys.readouterr().out == "2175\n"
