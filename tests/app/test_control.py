@@ -93,6 +93,7 @@ def test_any_finite_state_gets_a_finite_control_within_bounds(docking, client, s
         ({"x": [[0] * 4, [0, 0, 0, {}]]}, "/x/1/3"),
         ({"parameters": {"mas": 1}}, "/parameters/mas"),
         ({"hold": 0}, "/hold"),
+        ({"hold": 1e-300}, "/hold"),
         ({"budget_ms": 10_001}, "/budget_ms"),
         ({"refine": "never"}, "/refine"),
         ({"budget": 1}, "/budget"),

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.helpers import CART, cases, example, last_policy, problem
-from ustar.models.compiled.program import flatten
+from ustar.models.compiled.native import Native
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.simulation import Conditions
 from ustar.solvers import scenarios
@@ -38,24 +38,19 @@ def method_for(built, preset, **options):
     return method
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_torch_operations_agree_with_machine_code(device):
+def test_machine_code_agrees_with_casadi():
     equations = problem(CART, running_cost=EVERY_FUNCTION).equations
     z, cost = ca.vertcat(equations.symbols.x, equations.symbols.u), equations.running_cost
-    program = flatten([z], [cost, ca.gradient(cost, z)], is_derivative=True)
-    rows = torch.tensor(np.random.default_rng(0).normal(size=(50, 3)))
-    found = graphs.as_torch_operations(program, torch.device(device))([rows.to(device)], 50)
-    for ours, theirs in zip(found, graphs.as_machine_code(program)([rows], 50), strict=True):
-        torch.testing.assert_close(ours.cpu(), theirs)
+    rows = np.random.default_rng(0).normal(size=(50, 3))
+    assert Native.of([z], [cost])(rows)[0] == pytest.approx(ca.Function("f", [z], [cost])(rows.T).full().T, rel=1e-13)
 
 
-def test_a_graphs_gradient_against_finite_differences():
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_graphs_gradient_against_finite_differences(device):
     equations = problem(CART, running_cost=EVERY_FUNCTION).equations
-    graph = graphs.Graph(
-        [equations.symbols.x], [equations.symbols.u], [equations.running_cost, equations.dynamics], CPU
-    )
-    x = torch.tensor(np.random.default_rng(0).normal(size=(6, 2)), requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: graph(x, torch.full((1, 1), 0.4).double()), x)
+    graph = graphs.Graph([equations.symbols.x], [equations.symbols.u], [equations.running_cost, equations.dynamics])
+    x = torch.tensor(np.random.default_rng(0).normal(size=(6, 2)), requires_grad=True, device=device)
+    assert torch.autograd.gradcheck(lambda x: graph(x, x.new_full((1, 1), 0.4)), x)
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

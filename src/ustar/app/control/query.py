@@ -13,7 +13,7 @@ from ustar.models.requests.control import Query, read_query, reply
 from ustar.solvers.refinement import Improvement, rows_to_refine
 
 _INLINE_BYTES = 2048  # a larger query could hold up the event loop
-_THREADS = ThreadPoolExecutor(64, "query")
+_REFINERS = ThreadPoolExecutor(64, "refine")  # apart, so that long refinements can never take every thread
 
 
 def _policy_alone(warm: Warm, body: bytes) -> tuple[Query, Answers]:
@@ -26,11 +26,11 @@ async def answer_query(warm: Warm, body: bytes) -> dict[str, Any]:
     if len(body) <= _INLINE_BYTES:
         query, answers = _policy_alone(warm, body)
     else:
-        query, answers = await loop.run_in_executor(_THREADS, _policy_alone, warm, body)
+        query, answers = await loop.run_in_executor(None, _policy_alone, warm, body)
     if warm.refiner and query.budget and (rows := rows_to_refine(query, answers)):
         # The thread keeps the deadline itself. Should it be held up, the answer leaves without it.
         deadline, found = began + query.budget, list[Improvement]()
-        work = loop.run_in_executor(_THREADS, warm.refiner.refine, query, answers, rows, deadline, found.append)
+        work = loop.run_in_executor(_REFINERS, warm.refiner.refine, query, answers, rows, deadline, found.append)
         if (await asyncio.wait([work], timeout=max(began + 1.05 * query.budget - clock(), 0)))[0]:
             work.result()
         for row, u, value in found[:]:

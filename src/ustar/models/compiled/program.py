@@ -1,4 +1,4 @@
-"""A CasADi graph as a flat list of scalar instructions, which each back end translates."""
+"""A CasADi graph as a flat list of scalar instructions, ready to be translated."""
 
 import math
 from collections.abc import Sequence

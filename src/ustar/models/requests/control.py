@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from ustar.models.errors import InputError
 from ustar.models.policy.controller import STATUSES
 from ustar.models.policy.policy import Answers, Policy
 from ustar.models.requests.rows import OneOrMany, Rows, read_cases
@@ -40,7 +41,10 @@ class Query(NamedTuple):
 def read_query(policy: Policy, data: Any) -> Query:
     request = ControlRequest.read(data)
     cases, is_batch = read_cases(policy.problem, request.t, request.x, request.parameters)
-    return Query(cases, is_batch, request.hold or policy.hold, request.budget_ms / 1000, request.refine == "always")
+    hold = request.hold or policy.hold
+    if not 1e-6 < hold / policy.hold < 1e6:
+        raise InputError.at("/hold", f"found {hold:g}; expected within a millionfold of the policy's {policy.hold:g}")
+    return Query(cases, is_batch, hold, request.budget_ms / 1000, request.refine == "always")
 
 
 def reply(query: Query, answers: Answers) -> dict[str, Any]:

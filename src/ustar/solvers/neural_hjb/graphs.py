@@ -1,10 +1,11 @@
 """CasADi graphs as differentiable torch operations.
 
-CasADi derives the reverse pass. On the CPU each pass is one call of machine code; on another device its
-instructions run as torch operations.
+CasADi derives the reverse pass, and each pass is one call of machine code. Tensors on a GPU come to the host for
+it: as torch operations, a graph would launch a kernel for each of its hundreds of scalar instructions.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import casadi as ca
@@ -12,68 +13,6 @@ import torch
 from torch import Tensor
 
 from ustar.models.compiled.native import Native
-from ustar.models.compiled.program import Program, flatten
-
-Runner = Callable[[Sequence[Tensor], int], list[Tensor]]
-
-_SAME_NAME = "add sub mul div neg sin cos tan asin acos atan atan2 sinh cosh tanh exp log sqrt floor sign pow fmin fmax"
-_TABLE: dict[int, Callable[..., Tensor]] = {
-    **{getattr(ca, f"OP_{name.upper()}"): getattr(torch, name) for name in _SAME_NAME.split()},
-    ca.OP_CONSTPOW: torch.pow,
-    ca.OP_FABS: torch.abs,
-    ca.OP_SQ: torch.square,
-    ca.OP_TWICE: lambda a: a + a,
-    ca.OP_INV: torch.reciprocal,
-    ca.OP_LT: lambda a, b: (a < b).double(),
-    ca.OP_LE: lambda a, b: (a <= b).double(),
-    ca.OP_EQ: lambda a, b: (a == b).double(),
-    ca.OP_NE: lambda a, b: (a != b).double(),
-    ca.OP_NOT: lambda a: (a == 0).double(),
-    ca.OP_AND: lambda a, b: torch.logical_and(a, b).double(),
-    ca.OP_OR: lambda a, b: torch.logical_or(a, b).double(),
-    ca.OP_IF_ELSE_ZERO: lambda a, b: torch.where(a != 0, b, 0.0),
-}
-_DERIVATIVE_TABLE = _TABLE | {
-    ca.OP_MUL: lambda a, b: torch.where(torch.logical_and(a, b), a * b, 0.0),
-    ca.OP_DIV: lambda a, b: torch.where(a != 0, a / b, 0.0),
-}
-
-
-def as_machine_code(program: Program) -> Runner:
-    native = Native(program)
-
-    def run(arguments: Sequence[Tensor], rows: int) -> list[Tensor]:
-        results = [torch.empty(rows, size, dtype=torch.float64) for size in program.result_sizes]
-        tensors = [a if a.stride(1) == 1 else a.contiguous() for a in arguments] + results
-        places: list[int] = []
-        for tensor in tensors:
-            places += (tensor.data_ptr(), 8 * tensor.stride(0) if tensor.shape[0] > 1 else 0)
-        native.run(rows, places)
-        return results
-
-    return run
-
-
-def as_torch_operations(program: Program, device: torch.device) -> Runner:
-    table = _DERIVATIVE_TABLE if program.is_derivative else _TABLE
-    constants = torch.tensor([i.constant for i in program.instructions], dtype=torch.float64, device=device)
-
-    def run(arguments: Sequence[Tensor], rows: int) -> list[Tensor]:
-        results = [constants.new_zeros(rows, size) for size in program.result_sizes]
-        held: dict[int, Tensor] = {}
-        for k, (operation, register, reads, _) in enumerate(program.instructions):
-            if operation == ca.OP_OUTPUT:
-                results[reads[0]][:, reads[1]] = held[register]
-            elif operation == ca.OP_INPUT:
-                held[register] = arguments[reads[0]][:, reads[1]]
-            elif operation == ca.OP_CONST:
-                held[register] = constants[k]
-            else:
-                function: Callable[..., Tensor] = table[operation]
-                held[register] = function(*(held[r] for r in reads))
-        return results
-
-    return run
 
 
 class Graph:
@@ -88,20 +27,14 @@ class Graph:
         variables: Sequence[ca.SX],
         fixed: Sequence[ca.SX],
         results: Sequence[ca.SX],
-        device: torch.device,
         temper: Callable[[list[ca.SX]], list[ca.SX]] = list,
     ) -> None:
         seeds = [ca.SX.sym("seed", result.numel()) for result in results]
         total = sum(ca.dot(seed, result) for seed, result in zip(temper(seeds), results, strict=True))
-        slopes = ca.vertsplit(ca.gradient(total, ca.vcat(variables)), _offsets(variables))
-        programs = (
-            flatten([*variables, *fixed], results, is_derivative=True),
-            flatten([*variables, *fixed, *seeds], slopes, is_derivative=True),
-        )
-        self.forward, self.reverse = (
-            as_machine_code(program) if device.type == "cpu" else as_torch_operations(program, device)
-            for program in programs
-        )
+        offsets = [0, *accumulate(variable.numel() for variable in variables)]
+        slopes = ca.vertsplit(ca.gradient(total, ca.vcat(variables)), offsets)
+        self.forward = Native.of([*variables, *fixed], results, is_derivative=True)
+        self.reverse = Native.of([*variables, *fixed, *seeds], slopes, is_derivative=True)
         self.no_slopes = [None] * len(fixed)
 
     def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
@@ -109,8 +42,15 @@ class Graph:
         return results
 
 
-def _offsets(parts: Sequence[ca.SX]) -> list[int]:
-    return [sum(part.numel() for part in parts[:k]) for k in range(len(parts) + 1)]
+def _run(function: Native, arguments: Sequence[Tensor]) -> list[Tensor]:
+    first = arguments[0]
+    results = [torch.empty(len(first), size, dtype=torch.float64) for size in function.result_sizes]
+    tensors = [a if a.is_cpu and a.stride(1) == 1 else a.cpu().contiguous() for a in arguments] + results
+    places: list[int] = []
+    for tensor in tensors:
+        places += (tensor.data_ptr(), 8 * tensor.stride(0) if tensor.shape[0] > 1 else 0)
+    function.run(len(first), places)
+    return results if first.is_cpu else [result.to(first.device) for result in results]
 
 
 class _Apply(torch.autograd.Function):
@@ -118,8 +58,8 @@ class _Apply(torch.autograd.Function):
     def forward(ctx: Any, graph: Graph, *arguments: Tensor) -> tuple[Tensor, ...]:
         ctx.graph = graph
         ctx.save_for_backward(*arguments)
-        return tuple(graph.forward(arguments, arguments[0].shape[0]))
+        return tuple(_run(graph.forward, arguments))
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.graph.reverse((*ctx.saved_tensors, *seeds), seeds[0].shape[0]), *ctx.graph.no_slopes
+        return None, *_run(ctx.graph.reverse, (*ctx.saved_tensors, *seeds)), *ctx.graph.no_slopes

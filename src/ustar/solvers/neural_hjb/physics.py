@@ -51,13 +51,11 @@ class Physics:
             return _PENALTY * spread / problem.horizon * ca.sumsqr(breach)
 
         running = equations.running_cost + penalty(exact.margins)
-        self.rates = Graph([x, u], [t, *context], [equations.dynamics, running], device)
-        self.terminal = Graph(
-            [x], [t, *context], [equations.terminal_cost, ca.gradient(equations.terminal_cost, x)], device
-        )
+        self.rates = Graph([x, u], [t, *context], [equations.dynamics, running])
+        self.terminal = Graph([x], [t, *context], [equations.terminal_cost, ca.gradient(equations.terminal_cost, x)])
         pair = equations.pair_cost + equations.symbols.swapped(equations.pair_cost)
         pair = (pair + penalty(exact.pair_margins) + penalty(equations.symbols.swapped(exact.pair_margins))) / 2
-        self._pair = Graph([x, other_x], [t, *context, other_constants], [pair], device)
+        self._pair = Graph([x, other_x], [t, *context, other_constants], [pair])
         paired = 0 if pair.is_zero() else problem.layout.agents
         self._pairs = torch.triu_indices(paired, paired, 1, device=device)
 
@@ -79,7 +77,7 @@ class Physics:
 
         after, cost = runge_kutta(rates, t, x, h)
         ahead = after + lead * rates(t + h, after)[0]
-        self.step = Graph([x, u], [t, h, lead, *context], [held(after), held(ahead), cost], device, temper)
+        self.step = Graph([x, u], [t, h, lead, *context], [held(after), held(ahead), cost], temper)
         served = Hamiltonian(problem, exact)
         self._compile_law(
             served if served.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK))), floor, lead
@@ -95,11 +93,11 @@ class Physics:
         blend = ca.substitute(blend, [u], [centre])
         solution = ca.substitute([graphs.solution()], [graphs.damping, graphs.centre], blend)
         variables, fixed = [x, graphs.costate, previous], [t, parameters, constants, hessian, centre, lead]
-        self._law = Graph(variables, [*fixed, u], solution, self.device)
+        self._law = Graph(variables, [*fixed, u], solution)
         self._search = None
         if not graphs.has_closed_form:
             self._code = Code()
-            self._search = Graph(variables, fixed, blend, self.device), graphs.compile(self._code)
+            self._search = Graph(variables, fixed, blend), graphs.compile(self._code)
 
     def context(self, parameters: Tensor, softness: float) -> Context:
         layout = self.problem.layout
