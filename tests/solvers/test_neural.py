@@ -110,6 +110,7 @@ PROBLEMS = {
     | {"parameters": [{"name": "m", "range": [0.5, 3]}], "dynamics": {"q": "v", "v": "f/m"}},
     "a control that enters oddly": BOUNDED
     | {"dynamics": {"q": "v", "v": "2*sin(f) - q^3"}, "running_cost": "q^2 + f^4"},
+    "a hold as long as the loop's time constant": CART | {"running_cost": "100*q^2 + 0.01*f^2", "hold": 0.15},
     "no control cost": BOUNDED | {"running_cost": "q^2 + 0.1*v^2"},
     "fuel": BOUNDED | {"running_cost": "abs(f)", "terminal_cost": "10*(q^2 + v^2)"},
     "millimetres, far away, and a discount": CART
@@ -129,7 +130,7 @@ def test_training_comes_close_to_the_open_loop_optimum(name, device):
     policy = last_policy(built, "neural-hjb", device, steps=250, batch=64)
     begun, planner = scenarios.starts(policy.plant, random, 12), Planner.of(built, built.horizon, 100)
     optimum = np.mean([planner.best(origin_of(begun, row), 3, random).cost for row in range(12)])
-    assert policy.simulate(begun, Conditions(policy.hold, policy.hold)).cost.mean() == pytest.approx(optimum, rel=0.03)
+    assert policy.simulate(begun, Conditions(policy.hold, built.step)).cost.mean() == pytest.approx(optimum, rel=0.03)
 
 
 def test_a_learning_rate_that_is_far_too_high_is_backed_off():

@@ -44,23 +44,26 @@ class Hamiltonian:
         self.objective = plain + ca.dot(self.damping, (u - self.centre) ** 2) / 2
         self.hessian, self.gradient = ca.hessian(self.objective, u)
         exact = problem.equations.running_cost + ca.dot(self.costate, problem.equations.dynamics)
-        self.curvature = ca.densify(ca.diag(ca.hessian(exact, u)[0]))
+        self._curvature = ca.densify(ca.diag(ca.hessian(exact, u)[0]))
         self._influence = ca.jacobian(equations.dynamics, u)
         self.is_separable = self.hessian.sparsity().is_diag()
         self.has_closed_form = degree(plain, u) <= 2 and (
             self.is_separable or np.isinf([controls.low, controls.high]).all()
         )
 
-    def stiffness(self, value_hessian: ca.SX) -> ca.SX:
-        """A diagonal bound on Bᵀ V_xx B: how fast the feedback pushes back on each control."""
-        size = self.costate.numel()
-        matrix = self._influence.T @ ca.reshape(value_hessian, size, size) @ self._influence
-        root = ca.sqrt(ca.fabs(ca.densify(ca.diag(matrix)))) + 1e-150
-        return root * (ca.fabs(matrix) @ (1 / root))
+    def damped(self, hessian: ca.SX, previous: ca.SX, hold: ca.SX, lead: ca.SX, floor: ca.SX) -> list[ca.SX]:
+        """The damping and its centre, given the value's Hessian, with u standing for the base's control.
 
-    def needed_damping(self, value_hessian: ca.SX, hold: ca.SX, floor: ca.SX) -> ca.SX:
-        """What brings H's curvature at u up to `floor`, and to where one hold does not overshoot."""
-        return ca.fmax(0, ca.fmax(floor, hold * self.stiffness(value_hessian)) - self.curvature)
+        Towards u, it brings H's curvature up to `floor` and to where one `hold` does not overshoot. Where x was
+        extrapolated by `lead` under a `previous` control, more towards that one makes the minimiser a Newton
+        step of the implicit midpoint rule.
+        """
+        size, u = self.costate.numel(), self.symbols.u
+        matrix = self._influence.T @ ca.reshape(hessian, size, size) @ self._influence
+        root = ca.sqrt(ca.fabs(ca.densify(ca.diag(matrix)))) + 1e-150
+        stiffness = root * (ca.fabs(matrix) @ (1 / root))  # a diagonal bound on Bᵀ V_xx B
+        total = ca.fmax(0, ca.fmax(floor, hold * stiffness) - self._curvature) + lead * stiffness
+        return [total, u + lead * stiffness / (total + 1e-300) * (previous - u)]
 
     def solution(self) -> ca.SX:
         """The minimiser, differentiable in all else. With no closed form, u must be the minimiser already."""

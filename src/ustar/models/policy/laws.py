@@ -12,10 +12,10 @@ import casadi as ca
 import numpy as np
 
 from ustar.models.arrays import Floats
-from ustar.models.compiled.kernel import call, dot, implements
+from ustar.models.compiled.kernel import add_scaled, call, copy, dot, implements
 from ustar.models.compiled.native import Code
 from ustar.models.errors import InputError
-from ustar.models.plant import Plant
+from ustar.models.plant import Plant, rates
 from ustar.models.policy import hamiltonian
 from ustar.models.policy.hamiltonian import Hamiltonian, Minimiser, Point, minimise
 from ustar.models.policy.network import Network, evaluate_network
@@ -32,15 +32,19 @@ def decide(
 
 
 class NeuralLaw(NamedTuple):
-    """Φ is a quadratic plus a network, and the control minimises the Hamiltonian at ∇Φ."""
+    """Φ is a quadratic plus a network, and the control minimises the Hamiltonian at ∇Φ.
+
+    If it `looks_ahead`, that control only predicts the middle of the hold, where the Hamiltonian is minimised again.
+    """
 
     base: Quadratic
     network: Network
     minimiser: Minimiser
-    damping: int  # (t, x, u, parameters, constants, costate, value Hessian, hold, floor)
+    damping: int  # `Hamiltonian.damped`, after (t, x, u, parameters, constants, costate)
     hessians: Floats  # (knots, agents, states²), of each agent's value
     controls: Floats  # (knots, agents, controls), the centre of the damping
     floor: Floats
+    looks_ahead: bool
     scratch: int
     operations: int  # about how many one control takes
 
@@ -49,20 +53,53 @@ class NeuralLaw(NamedTuple):
 def _decide_neural(
     law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
 ) -> float:
-    n, m = plant.states, plant.controls
-    costate, work = work, work[plant.agents * n :]
-    k, share = locate(law.base.times, t)
-    value = evaluate_quadratic(law.base, plant, k, share, x, parameters, costate, work)
-    value += evaluate_network(law.network, plant.horizon, t, x, parameters, costate, work)
-    damping, centre, hessian, work = work, work[m:], work[2 * m :], work[2 * m + n * n :]
-    for i in range(plant.agents):
-        for a in range(n * n):
-            hessian[a] = (1 - share) * law.hessians[k, i, a] + share * law.hessians[k + 1, i, a]
-        for j in range(m):
-            centre[j] = (1 - share) * law.controls[k, i, j] + share * law.controls[k + 1, i, j]
-        at = Point(t, x[i * n :], parameters, plant.constants[i], costate[i * n :], damping, centre)
-        call(law.damping, (t, at.x, centre, parameters, at.constants, at.costate, hessian, hold, law.floor, damping))
-        minimise(law.minimiser, at, u[i * m :], work)
+    n, m, size = plant.states, plant.controls, plant.agents * plant.states
+    y, costate, damping, centre, base, hessian = (
+        work,
+        work[size:],
+        work[2 * size :],
+        work[2 * size + m :],
+        work[2 * size + 2 * m :],
+        work[2 * size + 3 * m :],
+    )
+    work = hessian[n * n :]
+    copy(x, y, size)
+    value = lead = 0.0
+    for again in range(2 if law.looks_ahead else 1):
+        if again:
+            lead = min(hold, plant.horizon - t) / 2
+            rates(plant, t, x, u, parameters, costate, work)
+            add_scaled(lead, costate, y, size)
+        k, share = locate(law.base.times, t + lead)
+        phi = evaluate_quadratic(law.base, plant, k, share, y, parameters, costate, work)
+        phi += evaluate_network(law.network, plant.horizon, t + lead, y, parameters, costate, work)
+        value = value if again else phi
+        for i in range(plant.agents):
+            for a in range(n * n):
+                hessian[a] = (1 - share) * law.hessians[k, i, a] + share * law.hessians[k + 1, i, a]
+            for j in range(m):
+                base[j] = (1 - share) * law.controls[k, i, j] + share * law.controls[k + 1, i, j]
+            at = Point(t + lead, y[i * n :], parameters, plant.constants[i], costate[i * n :], damping, centre)
+            previous = u[i * m :] if again else base
+            call(
+                law.damping,
+                (
+                    at.t,
+                    at.x,
+                    base,
+                    parameters,
+                    at.constants,
+                    at.costate,
+                    hessian,
+                    previous,
+                    hold,
+                    lead,
+                    law.floor,
+                    damping,
+                    centre,
+                ),
+            )
+            minimise(law.minimiser, at, u[i * m :], work)
     return value
 
 
@@ -77,9 +114,15 @@ def _neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
     hidden = tensors.take("hidden", None, width, width)
     biases, output = tensors.take("biases", len(hidden) + 1, width), tensors.take("output", width)
     graphs = Hamiltonian(problem, problem.equations)
-    extras = [ca.SX.sym("hessian", n * n), ca.SX.sym("hold"), ca.SX.sym("floor", m)]
+    extras = [
+        ca.SX.sym("hessian", n * n),
+        ca.SX.sym("previous", m),
+        ca.SX.sym("hold"),
+        ca.SX.sym("lead"),
+        ca.SX.sym("floor", m),
+    ]
     minimiser = graphs.compile(code)
-    damping = code.add([*graphs.symbols.own, graphs.costate, *extras], [graphs.needed_damping(*extras)], True)
+    damping = code.add([*graphs.symbols.own, graphs.costate, *extras], graphs.damped(*extras), True)
     return NeuralLaw(
         base,
         Network(first, hidden, biases, output, bool(tensors.take("log_cosh", 1)[0])),
@@ -88,7 +131,8 @@ def _neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
         tensors.take("hessians", len(base.times), agents, n * n),
         tensors.take("controls", len(base.times), agents, m),
         tensors.take("floor", m),
-        2 * inputs + (len(hidden) + 2) * width + 2 * m + n * n + hamiltonian.scratch(m),
+        bool(tensors.take("looks_ahead", 1)[0]),
+        3 * inputs + (len(hidden) + 2) * width + 3 * m + n * n + hamiltonian.scratch(m),
         2 * (first.size + hidden.size + base.matrices[0].size)
         + agents * code.operations(damping, minimiser.solution, *[minimiser.slopes] * 50 * m),
     )

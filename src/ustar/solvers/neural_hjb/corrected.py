@@ -1,6 +1,7 @@
 """The default method: correct an iLQR base, on rollouts from starts and shocks, with SOAP."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from ustar.solvers.neural_hjb.base import Base
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import Damping, Physics
+from ustar.solvers.neural_hjb.physics import Context, Damping, Physics
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.neural_hjb.value import Correction, interpolate
 
@@ -36,6 +37,8 @@ class CorrectedMethod:
         self.value = Correction(problem, recipe, base).to(device)
         self.optimiser = Soap(self.value.parameters(), recipe.learning_rate)
         self.spread = base.spread
+        # The hold that the service picks is short enough to ignore; the user's own may not be.
+        self._looks_ahead = problem.hold > problem.step
         self.teacher: Imitation | None = None
         self._physics = physics = Physics(problem, base.spread, base.centres.reshape(-1, n), base.floor, device)
         self._hessians = physics.tensor(base.matrices[..., :n, :n]).flatten(2)
@@ -51,7 +54,12 @@ class CorrectedMethod:
         return peak * min(fraction / _WARM_UP + 0.03, (1 - fraction) / _COOL_DOWN + 0.01, 1)
 
     def damping(self) -> dict[str, Floats]:
-        return {"hessians": self._hessians.cpu().numpy(), "controls": self._base.controls, "floor": self._base.floor}
+        return {
+            "hessians": self._hessians.cpu().numpy(),
+            "controls": self._base.controls,
+            "floor": self._base.floor,
+            "looks_ahead": np.array([float(self._looks_ahead)]),
+        }
 
     def _grid(self) -> tuple[Floats, Floats]:
         """Times of the steps, and whether each picks a new control. They shift from batch to batch, so that
@@ -65,14 +73,26 @@ class CorrectedMethod:
         counts[1:-1] += self._random.uniform(-0.5, 0.5) * np.linspace(1, 0, steps - 1)
         return np.interp(counts / steps * self._count[-1], self._count, self._base.times), np.ones(steps, bool)
 
+    def _law(self, t: Tensor, parameters: Tensor, context: Context) -> Callable[..., Tensor]:
+        """The control at time t[k], as a function of k, the agents' states, and `Damping`'s other members."""
+        runs, agents = len(parameters), self._plant.problem.layout.agents
+        costate, times = self.value.costates(t, parameters), t[:, None, None]
+        hessians, centres = (interpolate(self.value.times, table, t)[0] for table in (self._hessians, self._controls))
+        centres = centres.repeat(1, runs, 1)
+
+        def control(k: int, x: Tensor, previous: Tensor, hold: Tensor, lead: Tensor) -> Tensor:
+            damping = Damping(hessians[k].repeat(runs, 1) if agents > 1 else hessians[k], centres[k], hold, lead)
+            return self._physics.control(
+                times[k], x, costate(k, x.view(runs, -1)).view_as(x), previous, context, damping
+            )
+
+        return control
+
     def loss(self, fraction: float) -> tuple[Tensor, Tensor]:
         physics, problem, random, runs = self._physics, self._plant.problem, self._random, self._recipe.batch
         agents, n, tensor = problem.layout.agents, problem.layout.states.size, physics.tensor
         grid, picks = self._grid()
         lengths, steps = np.diff(grid), len(picks)
-        # A step stands for many holds, so its control is chosen at its middle.
-        leads = np.append(np.maximum(lengths - problem.hold, 0) / 2, 0)
-        leads[0] = 0
         cases = scenarios.starts(self._plant, random, runs)
         parameters = tensor(cases.parameters)
         context = physics.context(parameters, _SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** fraction)
@@ -86,20 +106,23 @@ class CorrectedMethod:
         strikes = tensor(np.arange(steps)[:, None] == struck.repeat(agents)).bool()[..., None]
         live = tensor(np.arange(steps)[:, None] >= struck)
 
-        clocks = tensor([grid[:-1], lengths, leads[1:], grid[:-1] + leads[:-1], leads[:-1]])
-        costate = self.value.costates(clocks[3], parameters)
-        hessians, centres = (
-            interpolate(self.value.times, table, clocks[3])[0] for table in (self._hessians, self._controls)
-        )
-        centres = centres.repeat(1, runs, 1)
+        # A step stands for many holds, so its control is chosen at its middle: there the state is extrapolated
+        # under the last control or, by a law that looks ahead, under the one that it would give at the beginning.
+        holds = np.minimum(np.maximum(lengths, problem.hold), problem.horizon - grid[:-1])
+        leads = holds / 2 if self._looks_ahead else np.append(0, np.maximum(lengths[1:] - problem.hold, 0) / 2)
+        clocks = tensor([grid[:-1], lengths, holds, leads, np.append(leads[1:], 0)])
+        law = self._law(torch.cat([clocks[0] + clocks[3], clocks[0]][: 1 + self._looks_ahead]), parameters, context)
         x = ahead = tensor(cases.x).view(-1, n)
-        u, befores, afters, costs = centres[0], [], [], []
-        for k, (t, h, next_lead, middle, lead) in enumerate(clocks.T[..., None, None]):
+        u, none, own_hold = self._controls[0].repeat(runs, 1), tensor([[0.0]]), tensor([[problem.hold]])
+        befores, afters, costs = [], [], []
+        for k, (t, h, hold, lead, next_lead) in enumerate(clocks.T[..., None, None]):
             if k and k in struck:
                 x, ahead = (torch.where(strikes[k], state.detach() + kicks, state) for state in (x, ahead))
-            if picks[k]:
-                damping = Damping(hessians[k].repeat(runs, 1) if agents > 1 else hessians[k], centres[k], lead)
-                u = physics.control(middle, ahead, costate(k, ahead.view(runs, -1)).view(-1, n), u, context, damping)
+            if picks[k] and self._looks_ahead:
+                u = law(steps + k, x, u, hold, none)
+                u = law(k, x + lead * physics.rates(x, u, t, *context)[0], u, hold, lead)
+            elif picks[k]:
+                u = law(k, ahead, u, own_hold, lead)
             befores.append(x)
             x, ahead, cost = physics.step(x, u, t, h, next_lead, *context)
             afters.append(x)

@@ -38,6 +38,7 @@ class PaperMethod:
             "hessians": np.zeros((knots, layout.agents, layout.states.size**2)),
             "controls": np.tile(layout.idle_control, (knots, layout.agents, 1)),
             "floor": self._floor,
+            "looks_ahead": np.zeros(1),
         }
 
     def loss(self, fraction: float) -> tuple[Tensor, Tensor]:
@@ -52,7 +53,7 @@ class PaperMethod:
         times = physics.tensor(np.linspace(0, problem.horizon, 2 * _STEPS + 1))
         costate = self.value.costates(times, parameters)
         idle = physics.tensor(problem.layout.idle_control).repeat(runs * agents, 1)
-        undamped = Damping(x.new_zeros(1, n * n), idle, x.new_zeros(1, 1))
+        undamped = Damping(x.new_zeros(1, n * n), idle, x.new_zeros(1, 1), x.new_zeros(1, 1))
         nodes = []
 
         def rates(at: float, state: Tensor) -> tuple[Tensor, Tensor]:

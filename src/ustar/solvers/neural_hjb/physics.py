@@ -32,9 +32,12 @@ class Context(NamedTuple):
 
 
 class Damping(NamedTuple):
-    hessian: Tensor  # of the agent's value
+    """As in `Hamiltonian.damped`."""
+
+    hessian: Tensor
     centre: Tensor
-    lead: Tensor  # how far ahead of the step's start x was extrapolated, with the previous control
+    hold: Tensor
+    lead: Tensor
 
 
 class Physics:
@@ -84,15 +87,12 @@ class Physics:
         )
 
     def _compile_law(self, graphs: Hamiltonian, floor: Floats, lead: ca.SX) -> None:
-        """As served, and also damped towards the previous control: a Newton step of the implicit midpoint rule."""
         t, x, u, parameters, constants = graphs.symbols.own
-        hessian, previous = ca.SX.sym("hessian", x.numel() ** 2), ca.SX.sym("previous", u.numel())
-        centre = ca.SX.sym("centre", u.numel())
-        served, implicit = graphs.needed_damping(hessian, self.problem.hold, floor), lead * graphs.stiffness(hessian)
-        blend = [served + implicit, centre + implicit / (served + implicit + 1e-300) * (previous - centre)]
-        blend = ca.substitute(blend, [u], [centre])
+        hessian, hold = ca.SX.sym("hessian", x.numel() ** 2), ca.SX.sym("hold")
+        centre, previous = ca.SX.sym("centre", u.numel()), ca.SX.sym("previous", u.numel())
+        blend = ca.substitute(graphs.damped(hessian, previous, hold, lead, floor), [u], [centre])
         solution = ca.substitute([graphs.solution()], [graphs.damping, graphs.centre], blend)
-        variables, fixed = [x, graphs.costate, previous], [t, parameters, constants, hessian, centre, lead]
+        variables, fixed = [x, graphs.costate, previous], [t, parameters, constants, hessian, centre, hold, lead]
         self._law = Graph(variables, [*fixed, u], solution)
         self._search = None
         if not graphs.has_closed_form:
