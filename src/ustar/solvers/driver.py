@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,23 +36,16 @@ def solve(
     resources = Resources(device, began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
     best, metrics = _Best(options.seed), dict[str, float]()
     for progress in solver.solve(GuardedPlant(problem), options, resources):
-        metrics |= progress.metrics
-        report(replace(progress, fraction=_SOLVING * progress.fraction, candidate=None))
+        finite = {name: value for name, value in progress.metrics.items() if math.isfinite(value)}
+        metrics |= finite
+        report(Progress(progress.stage, _SOLVING * progress.fraction, finite))
         if progress.candidate:
             best.consider(progress.candidate)
     if best.policy is None:
         raise SolverError("the solver ended without a policy")
-    training = {name: value for name, value in metrics.items() if math.isfinite(value)} | {
-        "seconds": round(clock() - began, 2)
-    }
-    origin = artifact.Origin.read(
-        {
-            "solver": solver.name,
-            "options": options.model_dump(exclude_none=True),
-            "seed": options.seed,
-            "training": training,
-        }
-    )
+    metrics["seconds"] = round(clock() - began, 2)
+    given = options.model_dump(exclude_none=True)
+    origin = artifact.Origin(solver=solver.name, options=given, seed=options.seed, training=dict(metrics))
     policy, _ = artifact.load(artifact.save(best.policy, origin))
     verdict, trusting = judge(
         policy,

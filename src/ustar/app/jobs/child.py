@@ -37,8 +37,7 @@ def main(channel: Connection) -> None:
         nonlocal reported, stage
         if clock() - reported >= _REPORT_SECONDS or progress.stage != stage:
             reported, stage = clock(), progress.stage
-            metrics = {name: value for name, value in progress.metrics.items() if math.isfinite(value)}
-            send({"progress": {"stage": progress.stage, "fraction": progress.fraction, **metrics}})
+            send({"progress": {"stage": progress.stage, "fraction": progress.fraction, **progress.metrics}})
 
     for solver in SOLVERS.values():
         importlib.import_module(solver.generator.partition(":")[0])

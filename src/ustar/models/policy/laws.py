@@ -54,15 +54,8 @@ def _decide_neural(
     law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
 ) -> float:
     n, m, size = plant.states, plant.controls, plant.agents * plant.states
-    y, costate, damping, centre, base, hessian = (
-        work,
-        work[size:],
-        work[2 * size :],
-        work[2 * size + m :],
-        work[2 * size + 2 * m :],
-        work[2 * size + 3 * m :],
-    )
-    work = hessian[n * n :]
+    y, costate, work = work, work[size:], work[2 * size :]
+    damping, centre, base, hessian, work = work, work[m:], work[2 * m :], work[3 * m :], work[3 * m + n * n :]
     copy(x, y, size)
     value = lead = 0.0
     for again in range(2 if law.looks_ahead else 1):
@@ -81,24 +74,8 @@ def _decide_neural(
                 base[j] = (1 - share) * law.controls[k, i, j] + share * law.controls[k + 1, i, j]
             at = Point(t + lead, y[i * n :], parameters, plant.constants[i], costate[i * n :], damping, centre)
             previous = u[i * m :] if again else base
-            call(
-                law.damping,
-                (
-                    at.t,
-                    at.x,
-                    base,
-                    parameters,
-                    at.constants,
-                    at.costate,
-                    hessian,
-                    previous,
-                    hold,
-                    lead,
-                    law.floor,
-                    damping,
-                    centre,
-                ),
-            )
+            own = (at.t, at.x, base, parameters, at.constants, at.costate)
+            call(law.damping, own + (hessian, previous, hold, lead, law.floor, damping, centre))  # noqa: RUF005
             minimise(law.minimiser, at, u[i * m :], work)
     return value
 
