@@ -102,7 +102,7 @@ def _draw(runs: dict[str, Any]) -> Figure:
     plane = np.stack(np.meshgrid(np.linspace(-5, 4, 180), np.linspace(-5, 3, 160)), axis=-1)
     running_cost = Native.of(problem.equations.symbols.own, [problem.equations.running_cost])
     hills = running_cost(0, plane, [0, 0], [], goals[0])[0].reshape(plane.shape[:2])
-    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    figure = Figure(figsize=(9, 4.6), layout="constrained")
     for axes, (title, run) in zip(figure.subplots(1, len(runs), sharey=True), runs.items(), strict=True):
         axes.contourf(*plane.transpose(2, 0, 1), np.log1p(hills), levels=np.arange(2, 11), cmap="Greys", alpha=0.6)
         paths = np.array(run["x"]).reshape(len(run["x"]), -1, 2)
