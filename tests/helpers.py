@@ -71,7 +71,7 @@ def last_policy(problem, solver, device="cpu", **options):
 def solved(problem, solver, **options):
     """The stored policy and its manifest."""
     solver, options, _ = choose(problem, solver, options)
-    return artifact.load(driver.solve(problem, solver, options, "cpu"))
+    return artifact.load(driver.solve(problem, solver, options, Resources("cpu")))
 
 
 def open_loop_policy(plant, controls, hold=None, span=None):

@@ -93,6 +93,7 @@ class Runs:
     t: Floats
     x: Floats
     u: Floats  # u[k] is commanded at t[k]; the last state has none
+    paid: Floats  # the cost before u[k]
 
     @property
     def cost(self) -> Floats:
@@ -113,7 +114,7 @@ def simulate(compiled: CompiledPlant, controller: Any, cases: Cases, conditions:
     plant, c = compiled.plant, conditions
     count, size = cases.x.shape
     samples = c.samples(plant, cases.t)
-    t, x = np.zeros((count, samples)), np.zeros((count, samples, size))
+    (t, paid), x = np.zeros((2, count, samples)), np.zeros((count, samples, size))
     u = np.zeros((count, samples, plant.agents * plant.controls))
     t[:, 0], x[:, 0] = cases.t, cases.x
     outcomes = np.zeros((count, 6))
@@ -121,9 +122,9 @@ def simulate(compiled: CompiledPlant, controller: Any, cases: Cases, conditions:
     timing = _Timing(c.hold, c.step, c.duration, c.delay, bool(c.noise and plant.noise), c.deadline, c.shocks)
     idle = np.tile(compiled.problem.layout.idle_control, plant.agents)
     work = np.empty(4 * size + plant.stops + 2 + controller.scratch)
-    _run_all(plant, controller, timing, cases.parameters, seeds, idle, t, x, u, outcomes, work)
+    _run_all(plant, controller, timing, cases.parameters, seeds, idle, t, x, u, paid, outcomes, work)
     running, pair, end, breach, stop, taken = outcomes.T
-    return Runs(running, pair, end, breach, stop.astype(int), stop == _DIVERGED, taken.astype(int), t, x, u)
+    return Runs(running, pair, end, breach, stop.astype(int), stop == _DIVERGED, taken.astype(int), t, x, u, paid)
 
 
 @entry
@@ -137,13 +138,14 @@ def _run_all(
     t: Floats,
     x: Floats,
     u: Floats,
+    paid: Floats,
     outcomes: Floats,
     work: Floats,
 ) -> None:
     for run in range(len(t)):
         if timing.noisy:
             np.random.seed(seeds[run])
-        _run(plant, controller, timing, parameters[run], idle, t[run], x[run], u[run], outcomes[run], work)
+        _run(plant, controller, timing, parameters[run], idle, t[run], x[run], u[run], paid[run], outcomes[run], work)
 
 
 @kernel
@@ -156,6 +158,7 @@ def _run(
     times: Floats,
     states: Floats,
     controls: Floats,
+    paid: Floats,
     outcome: Floats,
     work: Floats,
 ) -> None:
@@ -176,7 +179,7 @@ def _run(
         if not _settle(plant, t, x, acting, parameters, outcome, work) or t >= last - slack:
             break
         if first + taken * timing.hold <= t + slack and taken < len(times) - 1:
-            times[taken] = t
+            times[taken], paid[taken] = t, outcome[_RUNNING] + outcome[_PAIR]
             copy(x, states[taken], size)
             steer(controller, t, x, parameters, timing.hold, controls[taken], work)
             taken += 1

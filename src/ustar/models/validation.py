@@ -1,6 +1,7 @@
 """Plain data to pydantic models, with faults in this project's words."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -20,20 +21,25 @@ _EXPECTED = {
 class Record(BaseModel):
     """A mapping with fixed keys. A key with no value counts as left out."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, strict=True, serialize_by_alias=True)
+
+    @classmethod
+    @cache
+    def known(cls) -> tuple[str, ...]:
+        return tuple(field.alias or name for name, field in cls.model_fields.items())
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        if strangers := [key for key in data if key not in cls.model_fields][:MOST_FAULTS]:
+        if strangers := [key for key in data if key not in cls.known()][:MOST_FAULTS]:
             raise ValidationError.from_exception_data(cls.__name__, [cls._stranger(k) for k in strangers])
         return {key: value for key, value in data.items() if value is not None}
 
     @classmethod
     def _stranger(cls, key: str) -> InitErrorDetails:
-        detail = unknown("key", key, cls.model_fields)
+        detail = unknown("key", key, cls.known())
         if ")" in key:
             detail = f"unknown key {show(key)}; inside {{ }}, put an expression that has commas in quotes"
         return {"type": PydanticCustomError("key", "{text}", {"text": detail}), "loc": (key,), "input": key}

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-
 from ustar.models.errors import Fault, InputError, unknown, within
 from ustar.models.problem import Problem
 from ustar.solvers.baselines.options import DIRECT, ILQR, LQR
-from ustar.solvers.features import is_linear_quadratic
+from ustar.solvers.features import is_exact_for_riccati
 from ustar.solvers.interface import Options, Solver
 from ustar.solvers.neural_hjb.options import NEURAL_HJB
 
 SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, ILQR, LQR, DIRECT)}
 
+_EXACT = LQR, "the problem is linear-quadratic with no bounds or constraints, so Riccati's equation is exact"
+_TO_A_STOP = ILQR, "a plan to a stop can be optimised, and optimised again online"
 _PREFERENCE = (
-    (NEURAL_HJB, "the problem is deterministic with a finite horizon, so one network can cover its starts and shocks"),
+    (NEURAL_HJB, "one network can cover the problem's starts and shocks"),
     (ILQR, "the problem is deterministic, so plans can be optimised and optimised again online"),
     (LQR, "only a linearisation about an equilibrium applies"),
 )
@@ -32,25 +32,23 @@ def choose(problem: Problem, name: str, options: dict[str, Any]) -> tuple[Solver
             if faults := solver.check(problem):
                 raise InputError(*faults)
     with within("/options"):
-        return solver, solver.options.read(options), reason
-
-
-def _is_exact_for_riccati(problem: Problem) -> bool:
-    controls, states = problem.layout.controls, problem.layout.states
-    is_free = np.isinf([controls.low, controls.high]).all() and not problem.has_constraints
-    return bool(is_free and not states.each("reflect").any() and is_linear_quadratic(problem))
+        chosen = solver.options.read(options)
+    if faults := chosen.check(problem):
+        with within("/problem"):
+            raise InputError(*faults)
+    return solver, chosen, reason
 
 
 def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:
-    exact = [(LQR, "the problem is linear-quadratic with no bounds or constraints, so Riccati's equation is exact")]
+    first = [_EXACT] * is_exact_for_riccati(problem) + [_TO_A_STOP] * bool(problem.equations.stops)
     refused: list[Fault] = []
     able = []
-    for solver, reason in [*exact * _is_exact_for_riccati(problem), *_PREFERENCE]:
+    for solver, reason in [*first, *_PREFERENCE]:
         if faults := solver.check(problem):
             refused += faults
         else:
             able.append((solver, "; ".join([reason, *(fault.detail for fault in refused)])))
-            if set(options) <= set(solver.options.model_fields):
+            if set(options) <= set(solver.options.known()):
                 return able[-1]
     if able:
         return able[0]

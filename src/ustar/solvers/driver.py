@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,14 +19,15 @@ from ustar.solvers.verdict.judge import judge
 _SOLVING = 0.9  # of the progress bar
 _VERDICT_SHARE = 0.12  # of a time limit
 _OVERHEAD = 1.0  # seconds for compiling the verdict's functions and for publishing
-_SELECTION_SECONDS = 0.15
+_SELECTION_SECONDS = 0.3
+_ANY_DEVICE = Resources("auto")
 
 
 def solve(
     problem: Problem,
     solver: Solver,
     options: Options,
-    device: str = "auto",
+    resources: Resources = _ANY_DEVICE,
     report: Callable[[Progress], None] = lambda progress: None,
     began: float | None = None,
 ) -> bytes:
@@ -33,14 +35,17 @@ def solve(
     began = clock() if began is None else began
     limit = options.time_limit or math.inf
     checking = min(solver.verdict_seconds, _VERDICT_SHARE * limit)
-    resources = Resources(device, began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
+    resources = replace(resources, deadline=began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
     best, metrics = _Best(options.seed), dict[str, float]()
     for progress in solver.solve(GuardedPlant(problem), options, resources):
         finite = {name: value for name, value in progress.metrics.items() if math.isfinite(value)}
         metrics |= finite
-        report(Progress(progress.stage, _SOLVING * progress.fraction, finite))
+        report(Progress(progress.stage, _SOLVING * progress.fraction, finite, checkpoint=progress.checkpoint))
         if progress.candidate:
             best.consider(progress.candidate)
+        if progress.finish and best.policy:
+            report(Progress("fitting the value", _SOLVING))
+            best.policy = progress.finish(best.policy)
     if best.policy is None:
         raise SolverError("the solver ended without a policy")
     metrics["seconds"] = round(clock() - began, 2)

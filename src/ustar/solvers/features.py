@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import casadi as ca
 import numpy as np
@@ -34,6 +35,17 @@ def is_linear_quadratic(problem: Problem) -> bool:
     return not wraps and degree(e.dynamics, variables) <= 1 and degree(costs, variables) <= 2
 
 
+def is_exact_for_riccati(problem: Problem) -> bool:
+    controls, states = problem.layout.controls, problem.layout.states
+    is_free = np.isinf([controls.low, controls.high]).all() and not (problem.has_constraints or problem.equations.stops)
+    is_plain = not (states.each("reflect").any() or any(varying_noise(problem)))
+    return bool(is_free and is_plain and is_linear_quadratic(problem))
+
+
+def without_noise(problem: Problem) -> Problem:
+    return replace(problem, equations=replace(problem.equations, noise=ca.SX.zeros(problem.layout.states.size)))
+
+
 def noise(problem: Problem) -> Iterator[Fault]:
     if problem.is_noisy:
         yield Fault("/noise", "noise")
@@ -43,6 +55,16 @@ def varying_noise(problem: Problem) -> Iterator[Fault]:
     symbols = problem.equations.symbols
     if ca.depends_on(problem.equations.noise, ca.vertcat(symbols.x, symbols.u)):
         yield Fault("/noise", "noise that depends on a state or a control")
+
+
+def steered_noise(problem: Problem) -> Iterator[Fault]:
+    if ca.depends_on(problem.equations.noise, problem.equations.symbols.u):
+        yield Fault("/noise", "noise that depends on a control")
+
+
+def endless_noise(problem: Problem) -> Iterator[Fault]:
+    if problem.is_noisy and math.isinf(problem.horizon) and not (problem.discount or problem.equations.stops):
+        yield Fault("/horizon", "noise with no horizon, discount or stop: its cost would never end")
 
 
 def infinite_horizon(problem: Problem) -> Iterator[Fault]:
@@ -92,7 +114,7 @@ def finite_controls(problem: Problem) -> Iterator[Fault]:
 def free_controls(problem: Problem) -> Iterator[Fault]:
     """A control that is unbounded and enters linearly has no best value."""
     equations, block = problem.equations, problem.layout.controls
-    graphs, u = ca.vertcat(equations.dynamics, equations.running_cost), equations.symbols.u
+    graphs, u = ca.vertcat(equations.dynamics, equations.running_cost, equations.noise**2), equations.symbols.u
     curved = ca.which_depends(graphs, u, 2, False)
     owners = [k for k, control in enumerate(block.variables) for _ in range(control.size)]
     for j in np.flatnonzero(np.isinf(block.high - block.low) & ~np.array(curved))[:8]:

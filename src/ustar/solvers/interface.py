@@ -24,11 +24,22 @@ class Options(Record):
         None, gt=0, description="Seconds for the whole job, which then publishes its best policy so far."
     )
 
+    @property
+    def earlier(self) -> str | None:
+        """The version to start from."""
+        return None
+
+    def check(self, problem: Problem) -> list[Fault]:
+        """The reasons to refuse a problem with these options, where the solver takes it with others."""
+        return []
+
 
 @dataclass(frozen=True)
 class Resources:
     device: str = "cpu"
     deadline: float = math.inf  # on the `clock`
+    earlier: Policy | None = None  # the one that `Options.earlier` names
+    checkpoint: bytes = b""  # the last of an attempt that was cut off
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Progress:
     fraction: float
     metrics: dict[str, float] = field(default_factory=dict)
     candidate: Policy | None = None
+    checkpoint: Callable[[], bytes] | None = None  # to be called before the solver goes on, if at all
+    finish: Callable[[Policy], Policy] | None = None  # last work on the best candidate, which changes no control
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from ustar.models.simulation import Cases, Conditions, Runs
 from ustar.solvers import scenarios
 
 NOISY_PATHS = 16  # from each case
+NEGLIGIBLE = 0.05  # of the usual cost from a start: the least that a share is taken of
 _SECONDS_PER_OPERATION = 3e-10
 
 

@@ -11,6 +11,7 @@ from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Runs
 from ustar.solvers.interface import SolverError
 
+LATEST_SHOCK = 0.7  # of a run
 _ATTEMPTS = 200
 
 
@@ -34,7 +35,7 @@ def starts(plant: CompiledPlant, random: np.random.Generator, count: int) -> Cas
 
 def shock_shares(random: np.random.Generator, count: int) -> Floats:
     """When shocks strike, as shares of a run: mostly early, while there is still time to recover."""
-    return 0.7 * random.random(count) ** 1.3
+    return LATEST_SHOCK * random.random(count) ** 1.3
 
 
 def along(

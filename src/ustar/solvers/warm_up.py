@@ -22,9 +22,9 @@ def serving() -> None:
     plant = GuardedPlant(_smallest_problem())
     case = scenarios.nominal(plant.problem)
     shared = {"centres": (2, 1), "bends": (2, 1), "matrices": (2, 1, 2, 2), "defaults": (0,)}
-    network = {"first": (3, 1), "hidden": (0, 1, 1), "biases": (1, 1), "output": (1,), "log_cosh": (1,)}
+    learned = {"traits": (1, 0), "scaling": (2, 3), "pairing": (2, 1), "neighbours": (1,)}
     kinds = {
-        "neural": shared | network | {"hessians": (2, 1, 1), "controls": (2, 1, 1), "floor": (1,), "looks_ahead": (1,)},
+        "neural": shared | learned | {"hessians": (2, 1, 1), "controls": (2, 1, 1), "floor": (1,), "looks_ahead": (1,)},
         "plan": shared | {"controls": (2, 1), "gains": (2, 1, 2)},
     }
     plant.allowed(*case)

@@ -7,7 +7,8 @@ codes and numbers reach the compiler.
 import ctypes
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -74,9 +75,9 @@ class _Engine:
         self.one: int = self._jit.get_function_address("one")
         self.rows = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)(self._jit.get_function_address("rows"))
 
-    def __del__(self) -> None:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # The module lives in the context, so the compiler that owns it goes first.
-        if jit := self.__dict__.get("_jit"):
+        if (jit := self.__dict__.get("_jit")) and not is_exiting():
             jit.close()
 
 

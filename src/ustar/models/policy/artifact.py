@@ -15,8 +15,7 @@ from pydantic import Field, JsonValue
 
 from ustar.models import limits
 from ustar.models.errors import InputError, show, unknown, within
-from ustar.models.policy.laws import LAWS
-from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.policy.policy import LAWS, GuardedPlant, Policy
 from ustar.models.policy.tensors import Tensors
 from ustar.models.problem import build_problem
 from ustar.models.validation import Record

@@ -11,7 +11,7 @@ from ustar.models.arrays import Floats, Integers
 from ustar.models.compiled.kernel import copy, entry, implements, kernel
 from ustar.models.plant import TOLERANCE, Plant, confine, events
 from ustar.models.policy.guard import Guard, project
-from ustar.models.policy.laws import decide
+from ustar.models.policy.laws import appraise, decide
 from ustar.models.policy.trust import Trust, distance, residual
 from ustar.models.simulation import steer
 
@@ -81,6 +81,7 @@ def answer(
         doubts[1] = residual(trust, controller.law, plant, t, x, parameters, hold, u, value, work)
         if doubts[1] <= trust.limits[1]:
             status = TRUSTED
+    value += appraise(controller.law, plant, t, x, parameters, work)
     return _LARGEST if math.isnan(value) else min(max(value, -_LARGEST), _LARGEST), status
 
 

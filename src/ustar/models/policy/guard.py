@@ -22,6 +22,7 @@ from ustar.models.scales import around_start, control_scale
 
 _RETREATS, _ROUNDS, _SWEEPS, _MOST_CHECKS = 3, 12, 100, 32
 _GLANCE = 0.1
+_CROWD, _FAR = 16, 12.0  # past this many agents, pairs this many of the fastest one's moves from a breach go unchecked
 _STRIDE = 0.1  # the furthest that a state moves between checks, in its scale
 # A cut is (first agent, second agent, bound, multiplier, the first's coefficients, the second's).
 _BOUND, _MULTIPLIER, _HEAD = 2, 3, 4
@@ -33,6 +34,7 @@ class Check(NamedTuple):
     barriers: int
     values: int  # the cautious barriers, and the least of the hopeful ones
     slopes: int
+    reach: int  # how far the states can move, in their scales, before a barrier is used up
 
 
 class Guard(NamedTuple):
@@ -43,6 +45,7 @@ class Guard(NamedTuple):
     capacity: int  # of cuts
     state_scale: Floats
     ease: Floats  # how cheap each control is to change
+    sets: Floats  # (controls, values), increasing, with the last repeated; NaN for a control that has no set
     scratch: int
 
 
@@ -54,16 +57,23 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
 
     def check(margins: ca.SX, pairwise: bool) -> Check:
         if not margins.numel() or (pairwise and agents == 1):
-            return Check(0, 0, 0)
+            return Check(0, 0, 0, 0)
         barriers = Barriers(problem, hold, pairwise)
         arguments = [t, x, parameters, constants, other_x, other_constants, hold]
         values = code.add(arguments, [barriers.cautious, ca.mmin(ca.vertcat(ca.inf, barriers.hopeful))], True)
-        slopes = code.add(arguments, [ca.jacobian(barriers.cautious, ca.vertcat(x, other_x))], True)
-        return Check(barriers.cautious.numel(), values, slopes)
+        slopes = ca.jacobian(barriers.cautious, ca.vertcat(x, other_x))
+        steepness = ca.fmax(ca.sqrt(slopes**2 @ np.tile(problem.state_scale, 2) ** 2), 1)
+        reach = code.add(arguments, [ca.mmin(ca.vertcat(ca.inf, barriers.cautious / steepness))], True)
+        return Check(barriers.cautious.numel(), values, code.add(arguments, [slopes], True), reach)
 
+    given = [v.values for v in layout.controls.variables for _ in range(v.size)]
+    sets = np.full((m, max(0 if values is None else len(values) for values in given)), np.nan)
+    for row, values in zip(sets, given, strict=True):
+        if values is not None:
+            row[:] = np.pad(values, (0, len(row) - len(values)), "edge")
     own, pair = check(equations.margins, False), check(equations.pair_margins, True)
     if not own.barriers + pair.barriers:
-        return Guard(0, own, pair, problem.step, 0, problem.state_scale, np.ones(m), 0)
+        return Guard(0, own, pair, problem.step, 0, problem.state_scale, np.ones(m), sets, 0)
     rates = ca.Function("rates", equations.symbols.own, [equations.dynamics, 0])
     after, _ = runge_kutta(lambda at, state: rates(at, state, u, parameters, constants), t, x, hold)
     effect = ca.SX.sym("effect", n * m)
@@ -78,8 +88,11 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
         capacity,
         problem.state_scale,
         1 / curvature if (curvature > 0).all() else control_scale(problem) ** 2,
+        sets,
         capacity * (_HEAD + 2 * m)
-        + agents * m
+        + 2 * agents * m
+        + agents * (agents + 1)
+        + 2
         + (agents + 1) * n * (m + 1)
         + (own.barriers + pair.barriers) * (2 * n + 2)
         + 2,
@@ -100,8 +113,10 @@ def project(
 ) -> bool:
     """Change u, within its bounds. False if a breach cannot be avoided."""
     size = plant.agents * plant.controls
-    unclipped, cuts, work = work, work[size:], work[size + guard.capacity * (_HEAD + 2 * plant.controls) :]
-    count, hope = 0, 0.0
+    wanted, unclipped, work = work, work[size:], work[2 * size :]
+    cuts, work = work, work[guard.capacity * (_HEAD + 2 * plant.controls) :]
+    count, hope, work[0] = 0, 0.0, -1.0
+    copy(u, wanted, size)
     for retreat in range(_RETREATS + 1):
         copy(u, unclipped, size)
         count, settled = 0, False
@@ -120,7 +135,44 @@ def project(
         for i in range(size):
             idle = bounds[2, i % plant.controls]
             u[i] = idle + (u[i] - idle) * (0.2 if retreat < _RETREATS - 1 else 0.0)
+    if (count or retreat) and guard.sets.shape[1]:
+        # A control from a finite set goes on to the next value or, if only that keeps the constraints, back.
+        copy(u, unclipped, size)
+        for turn in range(3):
+            _round(guard, size, wanted, unclipped, turn != 1, u)
+            before, hope = hope, _predict(guard, plant, t, x, parameters, hold, u, cuts, 0, 0.0, work)[1]
+            if hope >= 0 or (turn == 1 and hope >= before):
+                break
     return count == 0 or hope > -BUFFER
+
+
+@kernel
+def _round(guard: Guard, size: int, wanted: Floats, projected: Floats, onward: bool, u: Floats) -> None:
+    m, count = guard.sets.shape
+    for i in range(size):
+        values, is_up = guard.sets[i % m], (projected[i] > wanted[i]) == onward
+        u[i] = projected[i]
+        for k in range(count):
+            value = values[count - 1 - k if is_up else k]
+            if value >= projected[i] if is_up else value <= projected[i]:
+                u[i] = value
+
+
+@kernel
+def _watch(
+    guard: Guard, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, move: float, watched: Floats
+) -> None:
+    """Write the move that the list is good for, its length, and each (i, j) to check; i = j is an agent alone."""
+    n, agents, count = plant.states, plant.agents, 0
+    for i in range(agents):
+        for j in range(i if guard.own.barriers else i + 1, agents if guard.pair.barriers else i + 1):
+            if agents > _CROWD and i != j:
+                ours, theirs = plant.constants[i], plant.constants[j]
+                call(guard.pair.reach, (t, x[i * n :], parameters, ours, x[j * n :], theirs, hold, watched))
+                if watched[0] > _FAR * move:
+                    continue
+            watched[2 + 2 * count], watched[3 + 2 * count], count = i, j, count + 1
+    watched[0], watched[1] = 2 * move, count
 
 
 @kernel
@@ -137,8 +189,12 @@ def _predict(
     slack: float,
     work: Floats,
 ) -> tuple[int, float]:
-    """Follow u over the hold, and cut where it first fails. Returns the count of cuts and the least hope."""
+    """Follow u over the hold, and cut where it first fails. Returns the count of cuts and the least hope.
+
+    `work` begins with the list of `_watch`, which is kept from call to call.
+    """
     n, m, agents = plant.states, plant.controls, plant.agents
+    watched, work = work, work[agents * (agents + 1) + 2 :]
     y, effects, work = work, work[agents * n :], work[agents * n * (m + 1) :]
     checks = hold / guard.step - 1e-6
     for i in range(agents):
@@ -146,6 +202,8 @@ def _predict(
         for a in range(n):
             checks = max(checks, abs(y[a]) * hold / (_STRIDE * guard.state_scale[a]))
     steps = max(math.ceil(checks), 1) if checks < _MOST_CHECKS else _MOST_CHECKS
+    if not checks * _STRIDE <= watched[0]:
+        _watch(guard, plant, t, x, parameters, hold, checks * _STRIDE, watched)
     copy(x, y, agents * n)
     fill(effects, 0.0, agents * n * m)
     passed, hope, before = 0.0, math.inf, count
@@ -158,23 +216,23 @@ def _predict(
             call(guard.advance, (earlier, ours, u[i * m :], parameters, plant.constants[i], effect, h, work, work[n:]))
             copy(work, ours, n)
             copy(work[n:], effect, n * m)
-        for i in range(agents):
-            for j in range(i if guard.own.barriers else i + 1, agents if guard.pair.barriers else i + 1):
-                check = guard.own if i == j else guard.pair
-                ours, theirs = plant.constants[i], plant.constants[j]
-                now, then, slopes = work, work[check.barriers :], work[2 * check.barriers :]
-                call(check.values, (t, x[i * n :], parameters, ours, x[j * n :], theirs, hold, now, slopes))
-                call(check.values, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, then, slopes))
-                hope, known = min(hope, slopes[0]), False
-                for r in range(check.barriers):
-                    shortfall = now[r] * (1 - share / 2) - then[r] if now[r] > -BUFFER or step else 0.0
-                    if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
-                        continue
-                    if not known:
-                        call(check.slopes, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, slopes))
-                        known = True
-                    _cut(plant, i, j, slopes[2 * n * r :], effects, u, shortfall, cuts[count * (_HEAD + 2 * m) :])
-                    count += 1
+        for k in range(int(watched[1])):
+            i, j = int(watched[2 + 2 * k]), int(watched[3 + 2 * k])
+            check = guard.own if i == j else guard.pair
+            ours, theirs = plant.constants[i], plant.constants[j]
+            now, then, slopes = work, work[check.barriers :], work[2 * check.barriers :]
+            call(check.values, (t, x[i * n :], parameters, ours, x[j * n :], theirs, hold, now, slopes))
+            call(check.values, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, then, slopes))
+            hope, known = min(hope, slopes[0]), False
+            for r in range(check.barriers):
+                shortfall = now[r] * (1 - share / 2) - then[r] if now[r] > -BUFFER or step else 0.0
+                if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
+                    continue
+                if not known:
+                    call(check.slopes, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, slopes))
+                    known = True
+                _cut(plant, i, j, slopes[2 * n * r :], effects, u, shortfall, cuts[count * (_HEAD + 2 * m) :])
+                count += 1
         if count > before and hope < 0 and step:
             break
     return count, hope

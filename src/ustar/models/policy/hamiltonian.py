@@ -1,10 +1,14 @@
 """The control that minimises one agent's Hamiltonian H = running cost + costateᵀ dynamics.
 
+For each state whose noise depends on the control, the costate goes on with Φ's curvature in that state, and H has
+half of it times the noise squared.
+
 Damping ½ Σ d (u - centre)² is added only where H's own curvature is too weak: for a feedback so stiff that
 holding it would overshoot, and for a control with no cost, which would otherwise chatter between its bounds.
 """
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import casadi as ca
@@ -12,14 +16,14 @@ import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.dense import convexify, minimise_in_box
-from ustar.models.compiled.kernel import call, copy, entry, kernel
+from ustar.models.compiled.kernel import call, copy, kernel
 from ustar.models.compiled.native import Code
 from ustar.models.compiled.program import degree
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import Equations
 from ustar.models.scales import control_scale
 
-MOST_COUPLED = 16  # controls whose costs are coupled; their linear system is solved symbolically
+_NUDGE = 0.1  # in state scales, each way, over which a curvature is taken
 _SCAN, _NEWTON_STEPS, _HALVINGS, _BISECTIONS = 16, 25, 12, 40
 
 
@@ -29,7 +33,7 @@ class Minimiser(NamedTuple):
     solution: int  # in closed form, whatever u is; 0 where there is none, and then:
     objective: int
     slopes: int  # gradient and Hessian
-    limits: Floats  # (3, controls): low, high, scale
+    limits: Floats  # (choices, 3, controls): low, high and scale, for each choice from the finite sets
 
 
 class Hamiltonian:
@@ -37,19 +41,36 @@ class Hamiltonian:
         self.problem = problem
         self.symbols = symbols = equations.symbols
         controls, u = problem.layout.controls, symbols.u
-        self.costate = ca.SX.sym("costate", symbols.x.numel())
+        n = symbols.x.numel()
+        steered = np.array(ca.which_depends(problem.equations.noise, u, 1, True), bool)
+        self.nudges = _NUDGE * problem.state_scale * steered
+        self.costate = ca.SX.sym("costate", n + int(steered.sum()))
+        self.is_finite = np.array([v.values is not None for v in controls.variables for _ in range(v.size)])
         self.damping, self.centre = ca.SX.sym("damping", controls.size), ca.SX.sym("centre", controls.size)
         self.arguments = [*symbols.own, self.costate, self.damping, self.centre]
-        plain = equations.running_cost + ca.dot(self.costate, equations.dynamics)
+
+        def undamped(of: Equations) -> ca.SX:
+            variances = [of.noise[int(k)] ** 2 / 2 for k in np.flatnonzero(steered)]
+            return of.running_cost + ca.dot(self.costate, ca.vertcat(of.dynamics, *variances))
+
+        plain = undamped(equations)
         self.objective = plain + ca.dot(self.damping, (u - self.centre) ** 2) / 2
         self.hessian, self.gradient = ca.hessian(self.objective, u)
-        exact = problem.equations.running_cost + ca.dot(self.costate, problem.equations.dynamics)
-        self._curvature = ca.densify(ca.diag(ca.hessian(exact, u)[0]))
+        self._curvature = ca.densify(ca.diag(ca.hessian(undamped(problem.equations), u)[0]))
         self._influence = ca.jacobian(equations.dynamics, u)
         self.is_separable = self.hessian.sparsity().is_diag()
-        self.has_closed_form = degree(plain, u) <= 2 and (
-            self.is_separable or np.isinf([controls.low, controls.high]).all()
-        )
+        is_simple = self.is_separable or np.isinf([controls.low, controls.high]).all()
+        self.has_closed_form = degree(plain, u) <= 2 and is_simple and not self.is_finite.any()
+
+    @property
+    def limits(self) -> Floats:
+        """As in `Minimiser`. A control from a finite set has both bounds at its choice."""
+        controls = self.problem.layout.controls
+        sets = [v.values for v in controls.variables if v.values is not None for _ in range(v.size)]
+        choices = np.array(list(product(*sets)))
+        limits = np.tile([controls.low, controls.high, control_scale(self.problem)], (len(choices), 1, 1))
+        limits[:, :2, self.is_finite] = choices[:, None]
+        return limits
 
     def damped(self, hessian: ca.SX, previous: ca.SX, hold: ca.SX, lead: ca.SX, floor: ca.SX) -> list[ca.SX]:
         """The damping and its centre, given the value's Hessian, with u standing for the base's control.
@@ -58,25 +79,26 @@ class Hamiltonian:
         extrapolated by `lead` under a `previous` control, more towards that one makes the minimiser a Newton
         step of the implicit midpoint rule.
         """
-        size, u = self.costate.numel(), self.symbols.u
+        size, u = self.symbols.x.numel(), self.symbols.u
         matrix = self._influence.T @ ca.reshape(hessian, size, size) @ self._influence
         root = ca.sqrt(ca.fabs(ca.densify(ca.diag(matrix)))) + 1e-150
         stiffness = root * (ca.fabs(matrix) @ (1 / root))  # a diagonal bound on Bᵀ V_xx B
         total = ca.fmax(0, ca.fmax(floor, hold * stiffness) - self._curvature) + lead * stiffness
-        return [total, u + lead * stiffness / (total + 1e-300) * (previous - u)]
+        return [total * (1.0 - self.is_finite), u + lead * stiffness / (total + 1e-300) * (previous - u)]
 
     def solution(self) -> ca.SX:
-        """The minimiser, differentiable in all else. With no closed form, u must be the minimiser already."""
+        """The minimiser, differentiable in all else. With no closed form, u must be close to it already."""
         controls, u = self.problem.layout.controls, self.symbols.u
         if self.has_closed_form:
-            best = ca.substitute(u - self._solve(ca.SX.ones(controls.size)), u, self.centre)
+            best = ca.substitute(u - self.newton_step(ca.SX.ones(controls.size)), u, self.centre)
             return ca.fmin(ca.fmax(best, controls.low), controls.high)
-        # By the implicit function theorem, a Newton step of length zero has the right derivative.
+        # By the implicit function theorem, a short Newton step has the right derivative.
         # A control that rests on a bound or a kink has a slope there, and stays.
-        reach = 1e-4 * control_scale(self.problem) * ca.diag(self.hessian)
-        return u - self._solve(ca.fabs(self.gradient) < reach)
+        reach = 0.01 * control_scale(self.problem) * (1.0 - self.is_finite) * ca.diag(self.hessian)
+        return ca.fmin(ca.fmax(u - self.newton_step(ca.fabs(self.gradient) < reach), controls.low), controls.high)
 
-    def _solve(self, free: ca.SX) -> ca.SX:
+    def newton_step(self, free: ca.SX) -> ca.SX:
+        """To be subtracted from u. It moves the controls where `free` is 1."""
         gradient = free * self.gradient
         if self.is_separable:
             return gradient / ca.diag(self.hessian)
@@ -84,8 +106,7 @@ class Hamiltonian:
         return ca.ldl_solve(gradient, *ca.ldl(matrix, False))
 
     def compile(self, code: Code) -> Minimiser:
-        controls = self.problem.layout.controls
-        limits = np.array([controls.low, controls.high, control_scale(self.problem)])
+        limits = self.limits
         if self.has_closed_form:
             return Minimiser(code.add(self.arguments, [self.solution()], is_derivative=True), 0, 0, limits)
         objective = code.add(self.arguments, [ca.fmin(self.objective, ca.inf)])
@@ -93,7 +114,7 @@ class Hamiltonian:
 
 
 def scratch(controls: int) -> int:
-    return 3 * controls**2 + 10 * controls + 1
+    return 3 * controls**2 + 11 * controls + 1
 
 
 class Point(NamedTuple):
@@ -116,18 +137,27 @@ def _objective(minimiser: Minimiser, at: Point, u: Floats, out: Floats) -> float
 
 @kernel
 def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
-    """With no closed form: scan each control for the best valley, then descend by Newton's method.
-
-    Where that stalls, at a kink such as |u|, bisect on each control's slope.
-    """
     if minimiser.solution:
         call(
             minimiser.solution,
             (at.t, at.x, at.centre, at.parameters, at.constants, at.costate, at.damping, at.centre, u),
         )
         return
-    low, high, scale = minimiser.limits[0], minimiser.limits[1], minimiser.limits[2]
-    m = len(low)
+    m, least = minimiser.limits.shape[2], math.inf
+    for choice in range(len(minimiser.limits)):
+        found = _search(minimiser, minimiser.limits[choice], at, work, work[m:])
+        if found < least or not choice:
+            least = found
+            copy(work, u, m)
+
+
+@kernel
+def _search(minimiser: Minimiser, limits: Floats, at: Point, u: Floats, work: Floats) -> float:
+    """Scan each control for the best valley, then descend by Newton's method. Returns the least H.
+
+    Where that stalls, at a kink such as |u|, bisect on each control's slope.
+    """
+    low, high, scale, m = limits[0], limits[1], limits[2], limits.shape[1]
     trial, gradient, below, above, step = work, work[m:], work[2 * m :], work[3 * m :], work[4 * m :]
     hessian, factor, rest = work[5 * m :], work[m * (m + 5) :], work[m * (2 * m + 5) :]
     for j in range(m):
@@ -136,7 +166,7 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
     for j in range(m):
         copy(u, trial, m)
         middle = u[j]
-        for k in range(_SCAN + 1):
+        for k in range(_SCAN + 1 if low[j] < high[j] else 0):
             trial[j] = low[j] + (high[j] - low[j]) * k / _SCAN
             if not math.isfinite(trial[j]):
                 trial[j] = min(max(middle + scale[j] * (4 * k / _SCAN - 2) ** 3, low[j]), high[j])
@@ -158,7 +188,7 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
         for j in range(m):
             size = max(size, abs(step[j]) / scale[j])
         if size < 1e-7:
-            return
+            return best
         for _ in range(_HALVINGS):
             for j in range(m):
                 trial[j] = u[j] + length * step[j]
@@ -173,7 +203,7 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
     for j in range(m):
         copy(u, trial, m)
         left, right = max(low[j], u[j] - scale[j]), min(high[j], u[j] + scale[j])
-        for _ in range(_BISECTIONS):
+        for _ in range(_BISECTIONS if left < right else 0):
             trial[j] = (left + right) / 2
             call(
                 minimiser.slopes,
@@ -183,17 +213,4 @@ def minimise(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
         found = _objective(minimiser, at, trial, rest)
         if found <= best:
             best, u[j] = found, trial[j]
-
-
-@entry
-def _minimise_rows(minimiser: Minimiser, at: Point, u: Floats, work: Floats) -> None:
-    for r in range(len(u)):
-        row = Point(at.t, at.x[r], at.parameters[r], at.constants[r], at.costate[r], at.damping[r], at.centre[r])
-        minimise(minimiser, row, u[r], work)
-
-
-def minimise_rows(minimiser: Minimiser, at: Point) -> Floats:
-    """For a point whose arrays have rows."""
-    u = np.empty(at.centre.shape)
-    _minimise_rows(minimiser, at, u, np.empty(scratch(at.centre.shape[1])))
-    return u
+    return best

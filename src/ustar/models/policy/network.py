@@ -1,16 +1,16 @@
 """A residual network N(s) = wᵀa, where a = σ(K₀s + b₀) and then a += σ(Kₗa + bₗ) for each further layer.
 
-Its input is s = (x, parameters, t, log(horizon - t + END_OFFSET · horizon)). σ(z) is √(1 + z²), or
-the paper's log(eᶻ + e⁻ᶻ).
+σ(z) is √(1 + z²), or the paper's log(eᶻ + e⁻ᶻ).
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ustar.models.arrays import Floats
 from ustar.models.compiled.kernel import add_scaled, copy, dot, fill, kernel
-
-END_OFFSET = 0.02
+from ustar.models.policy.tensors import Tensors
 
 
 class Network(NamedTuple):
@@ -19,6 +19,17 @@ class Network(NamedTuple):
     biases: Floats  # (layers + 1, width)
     output: Floats  # (width,)
     log_cosh: bool
+
+
+def read_network(tensors: Tensors, name: str, inputs: int) -> Network:
+    """One that is not stored has no width, and is 0."""
+    if f"{name}_first" not in tensors.arrays:
+        return Network(np.zeros((inputs, 0)), np.zeros((0, 0, 0)), np.zeros((1, 0)), np.zeros(0), False)
+    first = tensors.take(f"{name}_first", inputs, None)
+    width = first.shape[1]
+    hidden = tensors.take(f"{name}_hidden", None, width, width)
+    biases, output = tensors.take(f"{name}_biases", len(hidden) + 1, width), tensors.take(f"{name}_output", width)
+    return Network(first, hidden, biases, output, bool(tensors.take(f"{name}_log_cosh", 1)[0]))
 
 
 @kernel
@@ -49,16 +60,10 @@ def _add_product(row: Floats, matrix: Floats, out: Floats) -> None:
 
 
 @kernel
-def evaluate_network(
-    network: Network, horizon: float, t: float, x: Floats, parameters: Floats, gradient: Floats, work: Floats
-) -> float:
-    """Returns N and adds ∂N/∂x to `gradient`. `work` holds inputs + (layers + 2) · width numbers."""
-    inputs, width = network.first.shape
-    layers, size = len(network.hidden), inputs - len(parameters) - 2
-    s, a, slopes = work, work[inputs:], work[inputs + width :]
-    copy(x, s, size)
-    copy(parameters, s[size:], len(parameters))
-    s[inputs - 2], s[inputs - 1] = t, math.log(horizon - t + END_OFFSET * horizon)
+def evaluate_network(network: Network, s: Floats, gradient: Floats, work: Floats) -> float:
+    """Returns N and writes ∂N/∂s. `work` holds (layers + 2) · width numbers."""
+    (inputs, width), layers = network.first.shape, len(network.hidden)
+    a, slopes = work, work[width:]
     fill(a, 0.0, width)
     for layer in range(layers + 1):
         z = slopes[layer * width :]
@@ -76,6 +81,6 @@ def evaluate_network(
             z[i] *= a[i]
         for i in range(width if layer else 0):
             a[i] += dot(network.hidden[layer - 1, i], z, width)
-    for i in range(size):
-        gradient[i] += dot(network.first[i], slopes, width)
+    for i in range(inputs):
+        gradient[i] = dot(network.first[i], slopes, width)
     return value

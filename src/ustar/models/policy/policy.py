@@ -1,7 +1,7 @@
 """A policy: immutable, safe to share between threads, and free of torch."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,14 @@ from ustar.models.compiled.native import Code
 from ustar.models.plant import CompiledPlant
 from ustar.models.policy.controller import Controller, answer_rows
 from ustar.models.policy.guard import compile_guard
-from ustar.models.policy.laws import LAWS, NeuralLaw, PlanLaw
+from ustar.models.policy.neural import NeuralLaw, read_neural
+from ustar.models.policy.plan import PlanLaw, read_plan
 from ustar.models.policy.tensors import Tensors
 from ustar.models.policy.trust import read_trust
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Conditions, Runs, simulate
+
+LAWS: Mapping[str, Callable[[Problem, Tensors, Code], NeuralLaw | PlanLaw]] = {"neural": read_neural, "plan": read_plan}
 
 
 class Answers(NamedTuple):

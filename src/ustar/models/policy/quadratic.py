@@ -10,7 +10,10 @@ import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.kernel import dot, kernel
+from ustar.models.errors import InputError
 from ustar.models.plant import Plant, wrap
+from ustar.models.policy.tensors import Tensors
+from ustar.models.problem import Problem
 
 
 class Quadratic(NamedTuple):
@@ -19,6 +22,22 @@ class Quadratic(NamedTuple):
     bends: Floats  # (knots, states): at a share s of the next interval, the centre is s(1 - s) of this off the chord
     matrices: Floats  # (knots, blocks, d, d)
     defaults: Floats  # (parameters,)
+
+
+def read_quadratic(problem: Problem, tensors: Tensors) -> Quadratic:
+    times, size = tensors.take("times", None), len(problem.x_names)
+    if len(times) < 2 or (np.diff(times) <= 0).any():
+        raise InputError.at("/tensors/times", "expected at least two times, increasing")
+    blocks = 1 if tensors.take("matrices", None, None, None, None).shape[1] == 1 else problem.layout.agents
+    d = size // blocks + problem.layout.parameters.size + 1
+    centres, bends = tensors.take("centres", len(times), size), tensors.take("bends", len(times), size)
+    return Quadratic(
+        times,
+        centres,
+        bends,
+        tensors.take("matrices", len(times), blocks, d, d),
+        tensors.take("defaults", problem.layout.parameters.size),
+    )
 
 
 def homogeneous(hessian: Floats, gradient: Floats, value: Floats) -> Floats:

@@ -36,15 +36,16 @@ def build_problem(document: Any) -> Problem:
     if discount < 0:
         raise InputError.at("/discount", f"found {discount:g}; expected a rate of 0 or more")
     start = _start(file.start, layout, scope)
-    shock = natural_spread(layout, start)
+    shock = spread = natural_spread(equations, layout, start, horizon)
     if file.shock:
         shock = _deviation(scope, file.shock.std, "/shock/std", layout)
-    pace = probe_start(equations, layout, start, shock)
+    scale = np.maximum(spread, shock).reshape(layout.agents, -1).max(axis=0)
+    pace = probe_start(equations, layout, start, scale)
     step = pace.step(horizon, discount)
     hold = step if file.hold is None else _positive(scope, file.hold, "/hold")
     if hold > horizon:
         raise InputError.at("/hold", f"found {hold:g}; expected at most the horizon, {horizon:g}")
-    return Problem(file, layout, equations, horizon, discount, start, shock, hold, step, pace)
+    return Problem(file, layout, equations, horizon, discount, start, shock, scale, hold, step, pace)
 
 
 def _positive(scope: Scope, source: Any, place: str, infinite: bool = False) -> float:

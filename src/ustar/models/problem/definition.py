@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import casadi as ca
+
 from ustar.models.arrays import Floats
 from ustar.models.problem.equations import Equations
 from ustar.models.problem.layout import Block, Layout
 from ustar.models.problem.schema import ProblemFile
-from ustar.models.problem.start import Pace, Start, stray
+from ustar.models.problem.start import Pace, Start
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,7 @@ class Problem:
     discount: float
     start: Start
     shock: Floats  # a standard deviation for each component of x
+    state_scale: Floats  # how far each of one agent's states strays, in its own units
     hold: float
     step: float  # the longest step at which the plant is integrated
     pace: Pace
@@ -56,11 +59,6 @@ class Problem:
     def default_parameters(self) -> Floats:
         return self.layout.parameters.each("default")
 
-    @cached_property
-    def state_scale(self) -> Floats:
-        """How far each of one agent's states strays, in its own units."""
-        return stray(self.layout, self.start, self.shock)
-
     @property
     def has_constraints(self) -> bool:
         pairs = self.equations.pair_margins.numel() if self.layout.agents > 1 else 0
@@ -78,6 +76,12 @@ class Problem:
     @property
     def is_noisy(self) -> bool:
         return not self.equations.noise.is_zero()
+
+    def wrapped(self, x: ca.SX) -> ca.SX:
+        """One agent's state, with its periodic components inside their ranges."""
+        states = self.layout.states
+        rows = zip(ca.vertsplit(x), states.low, states.high - states.low, states.each("periodic"), strict=True)
+        return ca.vcat([a - period * ca.floor((a - low) / period) if wraps else a for a, low, period, wraps in rows])
 
     def _names(self, block: Block) -> list[str]:
         names = block.names

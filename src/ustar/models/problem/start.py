@@ -7,13 +7,14 @@ import casadi as ca
 import numpy as np
 
 from ustar.models.arrays import Floats
+from ustar.models.compiled.program import operations
 from ustar.models.errors import InputError, pointer
 from ustar.models.problem.equations import Equations
 from ustar.models.problem.layout import Layout
 
 _STEPS_IN_SPAN = 200
 _STEP_WITHOUT_TIME_SCALE = 0.01
-_PROBES = 9
+_PROBES, _LINKS = 9, 4
 _PROBE_OPERATIONS = 100_000_000
 
 
@@ -57,19 +58,34 @@ def round_down(number: float) -> float:
     return float(f"{max(m for m in (1, 2, 5) if m <= float(mantissa))}e{exponent}")
 
 
-def natural_spread(layout: Layout, start: Start) -> Floats:
-    """The deviation of the start; for a component with none, a tenth of its range or else of its size."""
+def natural_spread(equations: Equations, layout: Layout, start: Start, horizon: float) -> Floats:
+    """The deviation of the start; for a component with none, a tenth of its range or else of its size.
+
+    One that has none of these takes its scale from the states that it drives or is driven by. Where noise would
+    spread a component further within the horizon, that is its scale.
+    """
     width = np.tile(layout.states.high / 10 - layout.states.low / 10, layout.agents)
-    size = np.where(start.centre == 0, 0.1, np.abs(start.centre) / 10)
-    return np.where(start.std > 0, start.std, np.where(np.isfinite(width), width, size))
+    spread = np.where(start.std > 0, start.std, np.where(np.isfinite(width), width, np.abs(start.centre) / 10))
+    spread, symbols = spread.reshape(layout.agents, -1), equations.symbols
+    at = 0, start.centre[: layout.states.size], layout.idle_control, layout.parameters.each("default")
+
+    def at_centre(graph: ca.SX) -> Floats:
+        found = ca.Function("centre", symbols.own, [graph])(*at, layout.constant_rows[0]).full()
+        return np.where(np.isfinite(found), np.abs(found), 0.0)
+
+    if math.isfinite(horizon):
+        spread = np.maximum(spread, at_centre(equations.noise).T * horizon**0.5)
+    scale = spread.max(axis=0)
+    if scale.any() and not scale.all() and operations(equations.dynamics) * len(scale) < _PROBE_OPERATIONS / 100:
+        pull = at_centre(ca.jacobian(equations.dynamics, symbols.x)) * (horizon if math.isfinite(horizon) else 1)
+        for _ in range(_LINKS):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                driving = np.where(pull * scale[:, None] > 0, scale[:, None] / pull, np.inf).min(axis=0)
+            scale = np.where(scale > 0, scale, np.where(np.isfinite(driving), driving, (pull * scale).max(axis=1)))
+    return np.where(spread > 0, spread, np.where(scale > 0, scale, 0.1)).ravel()
 
 
-def stray(layout: Layout, start: Start, shock: Floats) -> Floats:
-    spread = np.maximum(natural_spread(layout, start), shock)
-    return np.asarray(spread.reshape(layout.agents, -1).max(axis=0))
-
-
-def probe_start(equations: Equations, layout: Layout, start: Start, shock: Floats) -> Pace:
+def probe_start(equations: Equations, layout: Layout, start: Start, scale: Floats) -> Pace:
     """Check that the rates are finite at the centre of `start`, and measure the first agent's pace."""
     outputs = [equations.dynamics, equations.noise, equations.running_cost]
     rates = ca.Function("rates", equations.symbols.own, outputs)
@@ -85,7 +101,7 @@ def probe_start(equations: Equations, layout: Layout, start: Start, shock: Float
     else:
         raise _not_finite(found, layout)
 
-    size, scale = layout.states.size, stray(layout, start, shock)
+    size = layout.states.size
     count = np.clip(_PROBE_OPERATIONS // (2 * size * rates.n_instructions()), 1, _PROBES)
     nudges = 1e-5 * np.hstack([np.zeros((size, 1)), np.diag(scale), -np.diag(scale)])
     width = layout.states.high / 4 - layout.states.low / 4

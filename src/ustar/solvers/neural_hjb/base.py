@@ -20,6 +20,7 @@ from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.transcription import Transcription
 
 _STEPS, _GUESSES, _CLOUD = 200, 24, 33
+_GAIN = 20.0
 # The least curvature of a bounded control's cost, as spreads for half its range over the horizon. A sharper
 # law switches within a training step, and its gradients are then noise.
 _FLOOR = 0.3
@@ -28,13 +29,17 @@ _FLOOR = 0.3
 @dataclass(frozen=True)
 class Base:
     times: Floats
-    centres: Floats  # (knots, agents, states)
+    centres: Floats  # (knots, blocks, states)
     controls: Floats  # (knots, agents, controls)
-    matrices: Floats  # (knots, agents, d, d), as in `Quadratic`
-    rates: Floats  # (knots,) the closed loop's fastest
+    matrices: Floats  # (knots, blocks, d, d), as in `Quadratic`
+    hessians: Floats  # (knots, agents, states²), for the damping
+    rates: Floats  # (knots,) the feedback's fastest
     floor: Floats  # the least curvature in each control
+    middles: Floats  # of each component of x
+    ranging: Floats  # how far it goes from there
     spread: float  # how much the cost varies when the states move by their scale
-    grip: float  # the cost of the controls that a gradient of one cost per scale would ask for
+    gain: float  # what a network of order one is worth
+    looks_ahead: bool  # the hold that the service picks is short enough to ignore; the user's own may not be
 
 
 def find_base(problem: Problem, random: np.random.Generator, resources: Resources) -> Base:
@@ -48,36 +53,41 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
         extended = transcription.of_system(system.with_parameters_as_states(problem))
     curvatures, scale = _Curvatures(extended), extended.system.state_scale
     times, plans = np.linspace(0, horizon, planner.steps + 1), []
+    guesses = int(np.clip(4 * _GUESSES / agents, 2, _GUESSES))
     for agent, x in enumerate(problem.start.centre.reshape(agents, n)):
-        if not (
-            plan := planner.for_agent(agent).best(
-                Origin(0.0, x, problem.default_parameters), _GUESSES, random, resources.deadline
-            )
-        ):
+        origin = Origin(0.0, x, problem.default_parameters)
+        if not (plan := planner.for_agent(agent).best(origin, guesses, random, resources.deadline)):
             raise SolverError("no trial run from the centre of start stayed finite")
         plans.append(plan)
     expansions = [expand(plan, extended) for plan in plans]
     gradients = np.stack([expansion.gradient for expansion in expansions], axis=1)
     early = len(times) // 2
-    spread = float(np.linalg.norm((gradients * scale)[:early], axis=(1, 2)).mean())
+    spread = float(np.linalg.norm((gradients * scale)[:early], axis=(1, 2)).mean()) * max(agents / 2, 1) ** 0.5
     size = spread or abs(sum(plan.cost for plan in plans)) or 1.0
     floor = _FLOOR * size / agents / horizon / ((layout.controls.high - layout.controls.low) / 2) ** 2
-    hessians, rates, grips = (
-        np.stack(parts, axis=1) for parts in zip(*(curvatures.riccati(p, floor, random) for p in plans), strict=True)
-    )
+    hessians, rates, grips = curvatures.riccati(plans, floor, random)
     spread += float(np.einsum("kaii,i->k", hessians[:early], scale**2).mean()) / 2
     values = np.stack([expansion.value for expansion in expansions], axis=1)
     matrices = homogeneous(hessians, gradients, values) * np.exp(problem.discount * times)[:, None, None, None]
     controls = np.stack([plan.u for plan in plans], axis=1)
+    centres, spread = np.stack([plan.x for plan in plans], axis=1), spread or size
+    # The network should neither outweigh the spread nor ask for controls that cost much more. `grip` is the cost
+    # of the controls that a gradient of one cost per scale would ask for.
+    grip = float(grips[:early].mean(axis=0).sum()) * planner.steps
+    gain = min(_GAIN * (spread / max(grip, 1e-300)) ** 0.5, 3 * spread / max(agents / 2, 1))
     return Base(
         times,
-        np.stack([plan.x for plan in plans], axis=1),
+        centres,
         np.concatenate([controls[:1], (controls[:-1] + controls[1:]) / 2, controls[-1:]]),
         matrices,
+        matrices[..., :n, :n].reshape(len(times), agents, -1),
         rates.max(axis=1) / (times[1] - times[0]),
         floor,
-        spread or size,
-        float(grips[:early].mean(axis=0).sum()) * planner.steps,
+        centres.mean(axis=0).ravel(),
+        np.hypot(problem.state_scale, centres.std(axis=0)).ravel(),
+        spread,
+        gain,
+        problem.hold > problem.step,
     )
 
 
@@ -90,39 +100,41 @@ class _Curvatures:
         self._running = Native.of(arguments, [ca.hessian(system.running_cost, z)[0]], is_derivative=True)
         self._terminal = Native.of(arguments, [ca.hessian(system.terminal_cost, z)[0]], is_derivative=True)
 
-    def riccati(self, plan: Plan, floor: Floats, random: np.random.Generator) -> tuple[Floats, Floats, Floats]:
-        """At each knot: the value's Hessian, the closed loop's rate per step, and the step's share of grip."""
-        path, system, (n, steps) = plan.path, self._system, (plan.x.shape[1], len(plan.u))
-        size, h = len(system.state_scale), 1 / steps
-        x = np.hstack([plan.x, np.tile(path.parameters, (steps + 1, 1))])
-        fixed = path.parameters, plan.model.constants, path.knobs
+    def riccati(self, plans: list[Plan], floor: Floats, random: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+        """At each knot, for each agent: the value's Hessian, the feedback's rate per step, and the step's grip."""
+        path, system, (steps, agents) = plans[0].path, self._system, (len(plans[0].u), len(plans))
+        n, size, h = plans[0].x.shape[1], len(system.state_scale), 1 / steps
+        x = np.stack([np.hstack([plan.x, np.tile(path.parameters, (steps + 1, 1))]) for plan in plans], axis=1)
+        u, constants = np.stack([plan.u for plan in plans], axis=1), np.vstack([p.model.constants for p in plans])
         scale = np.concatenate([system.state_scale, system.control_scale])
-        jacobians = self._slopes(path.grid[:-1], h, x[:-1], plan.u, *fixed, np.zeros(size))[0]
-        jacobians = np.nan_to_num(jacobians, posinf=0, neginf=0).reshape(steps, size, -1)
-        cloud = np.zeros((_CLOUD, size))
-        cloud[1:, :n] = random.standard_normal((_CLOUD - 1, n)) * system.state_scale[:n]
+        cloud, units = np.zeros((_CLOUD, 1, size)), np.outer(scale, scale)
+        cloud[1:, 0, :n] = random.standard_normal((_CLOUD - 1, n)) * system.state_scale[:n]
 
         def typical(function: Native, k: int) -> Floats:
-            found = function(path.grid[k], x[k] + cloud, plan.u[min(k, steps - 1)], *fixed)[0]
-            median = np.median(np.nan_to_num(found, posinf=0, neginf=0), axis=0).reshape(len(scale), -1)
-            sizes, directions = np.linalg.eigh(median * np.outer(scale, scale))
-            return np.asarray((directions * sizes.clip(0)) @ directions.T / np.outer(scale, scale))
+            controls, own = (np.tile(part, (_CLOUD, 1)) for part in (u[min(k, steps - 1)], constants))
+            found = function(path.grid[k], x[k] + cloud, controls, path.parameters, own, path.knobs)[0]
+            median = np.median(np.nan_to_num(found, posinf=0, neginf=0).reshape(_CLOUD, agents, *units.shape), axis=0)
+            sizes, directions = np.linalg.eigh(median * units)
+            return np.asarray((directions * sizes.clip(0)[:, None]) @ directions.mT / units)
 
-        hessians, rates, grips = np.zeros((steps + 1, size, size)), np.zeros(steps + 1), np.zeros(steps + 1)
-        hessians[-1] = typical(self._terminal, steps)[:size, :size]
+        hessians, (rates, grips) = np.zeros((steps + 1, agents, size, size)), np.zeros((2, steps + 1, agents))
+        hessians[-1] = typical(self._terminal, steps)[:, :size, :size]
         for k in reversed(range(steps)):
             if k % 5 == (steps - 1) % 5:
                 stage = h * typical(self._running, max(k - 2, 0))
-                own = np.einsum("ii->i", stage)[size:]
-                own[:] = np.maximum(own, h * plan.duration * floor)
-            drive, push = jacobians[k, :, :size], jacobians[k, :, size:]
-            q = stage + jacobians[k].T @ hessians[k + 1] @ jacobians[k]
-            units = np.outer(scale[size:], scale[size:])
-            inverse = np.linalg.pinv(q[size:, size:] * units, rtol=1e-13, hermitian=True) * units
-            gains = inverse @ q[size:, :size]
-            hessian = q[:size, :size] - q[:size, size:] @ gains
-            hessians[k] = (hessian + hessian.T) / 2
-            rates[k] = np.abs(np.linalg.eigvals(drive - push @ gains) - 1).max()
-            grips[k] = np.einsum("ij,jk,ik,i->", push, inverse, push, system.state_scale**-2)
+                own = np.einsum("aii->ai", stage)[:, size:]
+                own[:] = np.maximum(own, h * plans[0].duration * floor)
+            slopes = self._slopes(path.grid[k], h, x[k], u[k], path.parameters, constants, path.knobs, np.zeros(size))
+            jacobians = np.nan_to_num(slopes[0], posinf=0, neginf=0).reshape(agents, size, -1)
+            drive, push = jacobians[..., :size], jacobians[..., size:]
+            q, control_units = stage + jacobians.mT @ hessians[k + 1] @ jacobians, units[size:, size:]
+            inverse = np.linalg.pinv(q[:, size:, size:] * control_units, rtol=1e-13, hermitian=True) * control_units
+            gains = inverse @ q[:, size:, :size]
+            hessian = q[:, :size, :size] - q[:, :size, size:] @ gains
+            hessians[k] = (hessian + hessian.mT) / 2
+            # A fast mode of the plant that the feedback leaves alone needs no short steps.
+            loop = np.abs(np.linalg.eigvals(drive - push @ gains) - 1).max(axis=1)
+            rates[k] = np.minimum(loop, np.abs(np.linalg.eigvals(gains @ push)).max(axis=1))
+            grips[k] = ((push @ inverse) * push).sum(axis=2) @ system.state_scale**-2
         rates[-1] = rates[-2]
         return hessians, rates, grips

@@ -1,4 +1,4 @@
-"""The default method: correct an iLQR base, on rollouts from starts and shocks, with SOAP."""
+"""Descent on the cost of whole rollouts from starts and shocks, for problems in which that cost has a gradient."""
 
 import math
 from collections.abc import Callable
@@ -14,14 +14,16 @@ from ustar.solvers.neural_hjb.base import Base
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import Context, Damping, Physics
+from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE, Context, Damping, Physics, Setting
+from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.soap import Soap
-from ustar.solvers.neural_hjb.value import Correction, interpolate
+from ustar.solvers.neural_hjb.value import Value, interpolate
 
 _LEAST_STEPS = 25
-_RATE_PER_STEP = 0.7  # the closed loop's fastest rate times a step
+_RATE_PER_STEP = 0.7  # the feedback's fastest rate times a step
 _SOFTNESS = (0.15, 0.03)  # at the first step and the last
-_TRACED = 32  # runs of each batch that the penalties see
+_PENALTY = 200.0  # for one state scale of breach over the whole horizon, in spreads
+_TRACED = 0.25  # the share of each batch that the penalties see
 _VALUE_WEIGHT = 0.1  # of the misfit between Φ and the cost that the run went on to pay
 _TEACHER_WEIGHT = 10.0  # rollouts alone would soon flatten the ridges between valleys
 _WARM_UP, _COOL_DOWN = 0.04, 0.6  # shares of the training
@@ -29,37 +31,27 @@ _WARM_UP, _COOL_DOWN = 0.04, 0.6  # shares of the training
 
 class CorrectedMethod:
     def __init__(
-        self, plant: CompiledPlant, recipe: Recipe, base: Base, random: np.random.Generator, device: torch.device
+        self, plant: CompiledPlant, recipe: Recipe, base: Base, value: Value, random: np.random.Generator
     ) -> None:
-        self._plant, self._recipe, self._base, self._random = plant, recipe, base, random
-        problem = plant.problem
-        n = problem.layout.states.size
-        self.value = Correction(problem, recipe, base).to(device)
-        self.optimiser = Soap(self.value.parameters(), recipe.learning_rate)
-        self.spread = base.spread
-        # The hold that the service picks is short enough to ignore; the user's own may not be.
-        self._looks_ahead = problem.hold > problem.step
+        self._plant, self._recipe, self._base, self._random, problem = plant, recipe, base, random, plant.problem
+        self.value, self.optimiser, self.spread = value, Soap(value.parameters(), recipe.learning_rate), base.spread
         self.teacher: Imitation | None = None
-        self._physics = physics = Physics(problem, base.spread, base.centres.reshape(-1, n), base.floor, device)
-        self._hessians = physics.tensor(base.matrices[..., :n, :n]).flatten(2)
-        self._controls = physics.tensor(base.controls)
-        self._scale = physics.tensor(np.tile(problem.state_scale, problem.layout.agents))
         # Steps are short where the feedback is stiff, but no shorter than a hold or longer than the plant allows.
-        density = np.maximum(np.minimum(base.rates / _RATE_PER_STEP, 1 / problem.hold), problem.pace.fastest / 1.5)
-        density = np.maximum(density, _LEAST_STEPS / problem.horizon)
+        density = np.minimum(base.rates / _RATE_PER_STEP, 1 / problem.hold)
+        density = density.clip(max(problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, _LEAST_STEPS / problem.horizon))
         self._count = np.append(0, np.cumsum((density[1:] + density[:-1]) / 2 * np.diff(base.times)))
+        self._picks = self._grid()[1]
+        # What one agent does should weigh the same however many others there are.
+        self._unit = base.spread / max(value.learned.blocks / 2, 1)
+        path = base.centres.reshape(-1, problem.layout.states.size)
+        setting = Setting(_PENALTY * self._unit / problem.horizon, path, base.floor, 1 / density.min(), tempered=True)
+        self._physics = physics = Physics(problem, setting, value.times.device)
+        self._scale = physics.tensor(np.tile(problem.state_scale, problem.layout.agents))
+        self._none, self._hold, self._end = physics.tensor([0.0, problem.hold, problem.horizon]).view(3, 1, 1)
 
     def learning_rate(self, fraction: float) -> float:
         peak = self._recipe.learning_rate / (2 if self.teacher else 1)
         return peak * min(fraction / _WARM_UP + 0.03, (1 - fraction) / _COOL_DOWN + 0.01, 1)
-
-    def damping(self) -> dict[str, Floats]:
-        return {
-            "hessians": self._hessians.cpu().numpy(),
-            "controls": self._base.controls,
-            "floor": self._base.floor,
-            "looks_ahead": np.array([float(self._looks_ahead)]),
-        }
 
     def _grid(self) -> tuple[Floats, Floats]:
         """Times of the steps, and whether each picks a new control. They shift from batch to batch, so that
@@ -73,100 +65,137 @@ class CorrectedMethod:
         counts[1:-1] += self._random.uniform(-0.5, 0.5) * np.linspace(1, 0, steps - 1)
         return np.interp(counts / steps * self._count[-1], self._count, self._base.times), np.ones(steps, bool)
 
-    def _law(self, t: Tensor, parameters: Tensor, context: Context) -> Callable[..., Tensor]:
-        """The control at time t[k], as a function of k, the agents' states, and `Damping`'s other members."""
-        runs, agents = len(parameters), self._plant.problem.layout.agents
-        costate, times = self.value.costates(t, parameters), t[:, None, None]
-        hessians, centres = (interpolate(self.value.times, table, t)[0] for table in (self._hessians, self._controls))
-        centres = centres.repeat(1, runs, 1)
-
-        def control(k: int, x: Tensor, previous: Tensor, hold: Tensor, lead: Tensor) -> Tensor:
-            damping = Damping(hessians[k].repeat(runs, 1) if agents > 1 else hessians[k], centres[k], hold, lead)
-            return self._physics.control(
-                times[k], x, costate(k, x.view(runs, -1)).view_as(x), previous, context, damping
-            )
-
-        return control
-
-    def loss(self, fraction: float) -> tuple[Tensor, Tensor]:
-        physics, problem, random, runs = self._physics, self._plant.problem, self._random, self._recipe.batch
-        agents, n, tensor = problem.layout.agents, problem.layout.states.size, physics.tensor
-        grid, picks = self._grid()
-        lengths, steps = np.diff(grid), len(picks)
-        cases = scenarios.starts(self._plant, random, runs)
-        parameters = tensor(cases.parameters)
-        context = physics.context(parameters, _SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** fraction)
+    def draw(self, fraction: float) -> Batch:
+        problem, random, runs, grid = self._plant.problem, self._random, self._recipe.batch, self._grid()[0]
+        cases, lengths, samples = (
+            scenarios.starts(self._plant, random, runs),
+            np.diff(grid),
+            np.flatnonzero(self._picks),
+        )
         # Every other run is shocked once. It counts from there, or it would learn to expect shocks.
-        samples = np.flatnonzero(picks)
-        struck = samples[
-            np.searchsorted(grid[samples], problem.horizon * scenarios.shock_shares(random, runs)) % len(samples)
-        ]
-        struck[::2] = 0
-        kicks = tensor(random.standard_normal((runs, agents * n)) * problem.shock).view(-1, n)
-        strikes = tensor(np.arange(steps)[:, None] == struck.repeat(agents)).bool()[..., None]
-        live = tensor(np.arange(steps)[:, None] >= struck)
-
+        struck = np.searchsorted(grid[samples], problem.horizon * scenarios.shock_shares(random, runs))
+        struck = samples[struck % len(samples)] * (np.arange(runs) % 2)
         # A step stands for many holds, so its control is chosen at its middle: there the state is extrapolated
         # under the last control or, by a law that looks ahead, under the one that it would give at the beginning.
         holds = np.minimum(np.maximum(lengths, problem.hold), problem.horizon - grid[:-1])
-        leads = holds / 2 if self._looks_ahead else np.append(0, np.maximum(lengths[1:] - problem.hold, 0) / 2)
-        clocks = tensor([grid[:-1], lengths, holds, leads, np.append(leads[1:], 0)])
-        law = self._law(torch.cat([clocks[0] + clocks[3], clocks[0]][: 1 + self._looks_ahead]), parameters, context)
-        x = ahead = tensor(cases.x).view(-1, n)
-        u, none, own_hold = self._controls[0].repeat(runs, 1), tensor([[0.0]]), tensor([[problem.hold]])
+        leads = holds / 2 if self._base.looks_ahead else np.append(0, np.maximum(lengths[1:] - problem.hold, 0) / 2)
+        return (
+            cases.x,
+            cases.parameters,
+            np.array([grid[:-1], lengths, holds, leads, np.append(leads[1:], 0)]),
+            struck,
+            random.standard_normal(cases.x.shape) * problem.shock,
+            self._physics.shakes(random, len(lengths), runs),
+            np.array(_SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** fraction),
+            np.array(random.integers(2**30)),
+            *(self.teacher.draw(fraction) if self.teacher else ()),
+        )
+
+    def _law(self, t: Tensor, parameters: Tensor, context: Context) -> Callable[..., tuple[Tensor, Tensor]]:
+        """The control and the costate at time t[k], from k, the agents' states, and `Damping`'s other members."""
+        value, runs, agents = self.value, len(parameters), self._plant.problem.layout.agents
+        costate, times = value.costates(t, parameters), t[:, None, None]
+        hessians, centres = (interpolate(value.times, table, t)[0] for table in (value.hessians, value.controls))
+        hessians, centres = hessians.repeat(1, runs if agents > 1 else 1, 1), centres.repeat(1, runs, 1)
+
+        def control(k: int, x: Tensor, previous: Tensor, hold: Tensor, lead: Tensor) -> tuple[Tensor, Tensor]:
+            slopes = costate(k, x.view(runs, -1)).view_as(x) if agents > 1 else costate(k, x)
+            damping = Damping(hessians[k], centres[k], hold, lead)
+            return self._physics.control(times[k], x, slopes, previous, context, damping), slopes
+
+        return control
+
+    def _roll_out(
+        self,
+        x: Tensor,
+        parameters: Tensor,
+        clocks: Tensor,
+        strikes: Tensor,
+        kicks: Tensor,
+        shakes: Tensor,
+        context: Context,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The states before and after each step, and its cost."""
+        physics, problem, steps, looks_ahead = (
+            self._physics,
+            self._plant.problem,
+            len(self._picks),
+            self._base.looks_ahead,
+        )
+        law = self._law(torch.cat([clocks[0] + clocks[3], clocks[0]][: 1 + looks_ahead]), parameters, context)
+        ahead, u, last = x, self.value.controls[0].repeat(len(parameters), 1), self._last_strike()
         befores, afters, costs = [], [], []
         for k, (t, h, hold, lead, next_lead) in enumerate(clocks.T[..., None, None]):
-            if k and k in struck:
-                x, ahead = (torch.where(strikes[k], state.detach() + kicks, state) for state in (x, ahead))
-            if picks[k] and self._looks_ahead:
-                u = law(steps + k, x, u, hold, none)
-                u = law(k, x + lead * physics.rates(x, u, t, *context)[0], u, hold, lead)
-            elif picks[k]:
-                u = law(k, ahead, u, own_hold, lead)
+            if 0 < k <= last and self._picks[k]:
+                kicked, hit = x.detach() + kicks, strikes[k]
+                if problem.equations.margins.numel():
+                    kicked = torch.where(physics.keeps(kicked, t, *context)[0] > 0, kicked, x.detach())
+                x, ahead = torch.where(hit, kicked, x), torch.where(hit, kicked + (ahead.detach() - x.detach()), ahead)
+            if self._picks[k] and looks_ahead:
+                u, costate = law(steps + k, x, u, hold, self._none)
+                u = law(k, physics.predict(x, u, t, lead, context), u, hold, lead)[0]
+            elif self._picks[k]:
+                u, costate = law(k, ahead, u, self._hold, lead)
             befores.append(x)
-            x, ahead, cost = physics.step(x, u, t, h, next_lead, *context)
+            x, ahead, cost = physics.step(x, u, (t, h, next_lead), context, shakes[k], costate)
             afters.append(x)
             costs.append(cost)
+        return torch.stack(befores), torch.stack(afters), torch.stack(costs)
 
-        before, after = (torch.stack(states).view(steps, runs, agents, n) for states in (befores, afters))
+    def _last_strike(self) -> int:
+        """No shock comes after this step."""
+        latest = np.interp(scenarios.LATEST_SHOCK * self._base.times[-1], self._base.times, self._count)
+        return len(self._picks) if self._base.looks_ahead else math.ceil(latest) + 2
+
+    def loss(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        x, parameters, clocks, struck, kicks, shakes, softness, turn, *lessons = batch
+        physics, problem, runs, steps = self._physics, self._plant.problem, len(x), len(self._picks)
+        agents, n = problem.layout.agents, problem.layout.states.size
+        context, count = physics.context(parameters, softness), torch.arange(steps, device=x.device)[:, None]
+        strikes, live = (count == physics.each_agent(struck[:, None]).T)[..., None], count >= struck
+        before, after, cost = self._roll_out(
+            x.view(-1, n), parameters, clocks, strikes, kicks.view(-1, n), shakes, context
+        )
+        before, after = before.view(steps, runs, agents, n), after.view(steps, runs, agents, n)
         h, middles = clocks[1, :, None], clocks[0] + clocks[1] / 2
-        decay = torch.exp(-problem.discount * middles)[:, None]
-        cost = torch.stack(costs).view(steps, runs, -1).sum(2)
+        fading, decay = torch.exp(-problem.discount * clocks[0]), torch.exp(-problem.discount * middles)[:, None]
+        cost = cost.view(steps, runs, -1).sum(2) * fading[:, None]
         for share in (0.25, 0.75):
-            cost = cost + h / 2 * decay * physics.pair_cost(
-                clocks[0] + share * clocks[1], before.lerp(after, share), context
-            )
-        terminal, gradient = physics.terminal(x, tensor([[problem.horizon]]), *context)
+            t = clocks[0] + share * clocks[1]
+            cost = cost + h / 2 * decay * physics.pair_cost(t, before.lerp(after, share), context, turn)
+        terminal, gradient = physics.terminal(after[-1].flatten(0, 1), self._end, *context)
         terminal = terminal.view(runs, -1).sum(1)
         last = terminal * math.exp(-problem.discount * problem.horizon)
-        total = (torch.where(live > 0, cost, 0).sum(0) + last) / decay[struck, 0]
-        weights = _weights(total.detach())
+        total = (torch.where(live, cost, 0).sum(0) + last) / fading.index_select(0, struck)
+        weights = _weights(total.detach(), is_even=problem.is_noisy or self.value.learned.blocks > 1)
         loss = torch.where(weights > 0, total, 0) @ weights
 
         # The penalties teach Φ about these paths, and must not move the paths to suit Φ.
         with torch.no_grad():
-            seen = weights[:_TRACED].nonzero()[:, 0]
-            before, after, cost = before[:, seen].flatten(2), after[:, seen].flatten(2), cost[:, seen] * live[:, seen]
-            ends = after[-1], terminal[seen], gradient.view(runs, -1)[seen], parameters[seen]
-            trace = Trace(
-                middles,
-                h * live[:, seen],
-                (before + after) / 2,
-                (after - before) / h[..., None],
-                cost / decay / h,
-                *ends,
+            seen = max(round(_TRACED * runs), 2)
+            is_sound = weights[:seen] > 0
+            before, after, cost, gradient = (
+                torch.where(is_sound[:, None], part[:, :seen].reshape(len(part), seen, -1), 0)
+                for part in (before, after, cost * live, gradient.view(1, runs, -1))
             )
-            to_go = (cost.flip(0).cumsum(0).flip(0) - cost / 2 + last[seen]) / decay
+            cost, terminal, last = cost[..., 0], *(torch.where(is_sound, part[:seen], 0) for part in (terminal, last))
+            drift, ends = (after - before) / h[..., None], (after[-1], terminal, gradient[0], parameters[:seen])
+            trace = Trace(middles, h * live[:, :seen], (before + after) / 2, drift, cost / decay / h, *ends)
+            to_go = (cost.flip(0).cumsum(0).flip(0) - cost / 2 + last) / decay
         penalty, phi = penalties(self.value, trace, self._recipe, self._scale)
         misfit = (trace.weights * (phi - to_go).abs()).sum(0) / problem.horizon
-        loss = loss + (penalty + _VALUE_WEIGHT * misfit) @ weights[seen] * (runs / min(runs, _TRACED))
+        loss = loss + (penalty + _VALUE_WEIGHT * misfit) @ weights[:seen] * (runs / seen)
         if self.teacher:
-            loss = loss + _TEACHER_WEIGHT * runs * self.spread * self.teacher.loss(fraction)[0]
-        return loss / self.spread, total.detach()
+            loss = loss + _TEACHER_WEIGHT * runs * self.spread * self.teacher.loss(*lessons)[0]
+        return loss / self._unit, total.detach()
 
 
-def _weights(costs: Tensor) -> Tensor:
-    """Less for costly runs, as the logarithm of the cost would give, whatever the cost's offset and units."""
+def _weights(costs: Tensor, is_even: bool) -> Tensor:
+    """Less for costly runs, as the logarithm of the cost would give, whatever the cost's offset and units.
+
+    They are even where a run's cost is luck, or a sum over many agents."""
     sound = costs.isfinite()
-    excess = torch.where(sound, costs - torch.where(sound, costs, math.inf).min(), math.nan)
-    return torch.where(sound, 2 / (1 + excess / (excess.nanmedian() + 1e-300)), 0)
+    if is_even:
+        return sound.double()
+    ranked = torch.where(sound, costs, math.inf).sort().values
+    return torch.where(sound, 2 / (1 + (costs - ranked[0]) / (ranked[(len(costs) - 1) // 2] - ranked[0] + 1e-300)), 0)

@@ -1,10 +1,10 @@
 """CasADi graphs as differentiable torch operations.
 
-CasADi derives the reverse pass, and each pass is one call of machine code. Tensors on a GPU come to the host for
-it: as torch operations, a graph would launch a kernel for each of its hundreds of scalar instructions.
+CasADi derives the reverse pass. Each pass is one call of machine code on the CPU, and fused kernels on a GPU.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -13,13 +13,42 @@ import torch
 from torch import Tensor
 
 from ustar.models.compiled.native import Native
+from ustar.models.compiled.program import flatten
+from ustar.solvers.neural_hjb.fused import as_module
+
+
+class Pass:
+    """Maps rows to rows, in double precision. The first argument has every row; each other has every row or one."""
+
+    def __init__(self, arguments: Sequence[ca.SX], results: Sequence[ca.SX]) -> None:
+        self.program = flatten(arguments, results, is_derivative=True)
+        self._fused: Callable[..., list[Tensor]] | None = None
+
+    @cached_property
+    def _native(self) -> Native:
+        return Native(self.program)
+
+    def __call__(self, *arguments: Tensor) -> list[Tensor]:
+        first = arguments[0]
+        if not first.is_cpu:
+            if self._fused is None:
+                module = as_module(self.program)
+                self._fused = torch.compile(module, fullgraph=True, dynamic=False) if first.is_cuda else module
+            with torch.no_grad():
+                return self._fused(*(a.detach().clone(memory_format=torch.contiguous_format) for a in arguments))
+        results = [torch.empty(len(first), size, dtype=torch.float64) for size in self.program.result_sizes]
+        tensors = [a if a.stride(1) == 1 else a.contiguous() for a in arguments] + results
+        places: list[int] = []
+        for tensor in tensors:
+            places += (tensor.data_ptr(), 8 * tensor.stride(0) if tensor.shape[0] > 1 else 0)
+        self._native.run(len(first), places)
+        return results
 
 
 class Graph:
-    """Maps rows to rows, in double precision. Gradients flow to the `variables`, which come first.
+    """A `Pass` whose gradients flow to the `variables`, which come first and have every row.
 
-    Each variable has every row. A fixed argument has every row or a single one. `temper` may change
-    each row's incoming gradients before they are passed back.
+    `temper` may change each row's incoming gradients before they are passed back.
     """
 
     def __init__(
@@ -29,28 +58,24 @@ class Graph:
         results: Sequence[ca.SX],
         temper: Callable[[list[ca.SX]], list[ca.SX]] = list,
     ) -> None:
+        self._parts, self.no_slopes = (variables, fixed, results, temper), [None] * len(fixed)
+
+    @cached_property
+    def forward(self) -> Pass:
+        variables, fixed, results, _ = self._parts
+        return Pass([*variables, *fixed], results)
+
+    @cached_property
+    def reverse(self) -> Pass:
+        variables, fixed, results, temper = self._parts
         seeds = [ca.SX.sym("seed", result.numel()) for result in results]
         total = sum(ca.dot(seed, result) for seed, result in zip(temper(seeds), results, strict=True))
         offsets = [0, *accumulate(variable.numel() for variable in variables)]
-        slopes = ca.vertsplit(ca.gradient(total, ca.vcat(variables)), offsets)
-        self.forward = Native.of([*variables, *fixed], results, is_derivative=True)
-        self.reverse = Native.of([*variables, *fixed, *seeds], slopes, is_derivative=True)
-        self.no_slopes = [None] * len(fixed)
+        return Pass([*variables, *fixed, *seeds], ca.vertsplit(ca.gradient(total, ca.vcat(variables)), offsets))
 
     def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         results: tuple[Tensor, ...] = _Apply.apply(self, *arguments)  # type: ignore[no-untyped-call]
         return results
-
-
-def _run(function: Native, arguments: Sequence[Tensor]) -> list[Tensor]:
-    first = arguments[0]
-    results = [torch.empty(len(first), size, dtype=torch.float64) for size in function.result_sizes]
-    tensors = [a if a.is_cpu and a.stride(1) == 1 else a.cpu().contiguous() for a in arguments] + results
-    places: list[int] = []
-    for tensor in tensors:
-        places += (tensor.data_ptr(), 8 * tensor.stride(0) if tensor.shape[0] > 1 else 0)
-    function.run(len(first), places)
-    return results if first.is_cpu else [result.to(first.device) for result in results]
 
 
 class _Apply(torch.autograd.Function):
@@ -58,8 +83,8 @@ class _Apply(torch.autograd.Function):
     def forward(ctx: Any, graph: Graph, *arguments: Tensor) -> tuple[Tensor, ...]:
         ctx.graph = graph
         ctx.save_for_backward(*arguments)
-        return tuple(_run(graph.forward, arguments))
+        return tuple(graph.forward(*arguments))
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_run(ctx.graph.reverse, (*ctx.saved_tensors, *seeds)), *ctx.graph.no_slopes
+        return None, *ctx.graph.reverse(*ctx.saved_tensors, *seeds), *ctx.graph.no_slopes

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from ustar.solvers.neural_hjb.lessons import Lessons
+from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.neural_hjb.value import Value
 
-_PATHS = 32
+_ROWS = 960  # of blocks in each step
 _LEARNING_RATE = 0.02
 
 
@@ -18,26 +19,40 @@ class Imitation:
     spread = math.inf  # a misfit cannot run away
 
     def __init__(self, value: Value, lessons: Lessons, random: np.random.Generator) -> None:
-        self.value, self._random = value, random
+        self.value, self._random, self._lessons = value, random, lessons
         self.optimiser = Soap(value.parameters(), _LEARNING_RATE)
-        self._t, self._x, self._targets, self._live, self._parameters = (
-            torch.as_tensor(np.ascontiguousarray(part), device=value.output.device) for part in lessons
-        )
-        # Each component is measured against how wrong it is to begin with, or against a little of its size.
+        self._blocks, self._points = value.learned.blocks, np.argwhere(lessons.live)
+        # Each component is measured against how wrong the base is, or against a little of its size.
         with torch.no_grad():
-            sizes = self._errors(torch.arange(self._x.shape[1]).to(self._x.device)).abs() + 0.01 * self._targets.abs()
-            self._unit = torch.stack([size.quantile(0.7) for size in sizes[self._live > 0].T]) + 1e-300
+            batch = [torch.as_tensor(part, device=value.times.device) for part in self._draw(8 * _ROWS)]
+            t, x, parameters, targets = batch
+            learned = value.learned.bind(False)(x, value.learned.others(t, parameters[:, None], 1)[0][:, 0], True)
+            errors = self._errors(*batch) - self._by_block(learned[0], learned[1])
+            sizes = errors.abs() + 0.01 * self._by_block(targets[:, 0], targets[:, 1:]).abs()
+            self._unit = sizes.flatten(0, 1).quantile(0.7, dim=0) + 1e-300
 
     def learning_rate(self, fraction: float) -> float:
         return _LEARNING_RATE * min(50 * fraction + 0.05, 1.5 * (1 - fraction) + 0.05, 1)
 
-    def _errors(self, paths: Tensor) -> Tensor:
-        value, gradient, _ = self.value(self._t, self._x[:, paths], self._parameters[paths])
-        return torch.cat([value[..., None], gradient], dim=2) - self._targets[:, paths]
+    def _draw(self, rows: int) -> Batch:
+        lessons = self._lessons
+        k, path = self._points[self._random.integers(len(self._points), size=max(rows // self._blocks, 2))].T
+        return lessons.t[k], lessons.x[k, path], lessons.parameters[path], lessons.values[k, path]
 
-    def loss(self, fraction: float) -> tuple[Tensor, Tensor]:
+    def draw(self, fraction: float) -> Batch:
+        return self._draw(_ROWS)
+
+    def _by_block(self, value: Tensor, gradient: Tensor) -> Tensor:
+        return torch.cat(
+            [value.view(-1, 1, 1).expand(-1, self._blocks, 1), gradient.view(len(value), self._blocks, -1)], 2
+        )
+
+    def _errors(self, t: Tensor, x: Tensor, parameters: Tensor, targets: Tensor) -> Tensor:
+        """Lessons for agents that share weights are of each agent alone, so the pairs' terms stay out."""
+        value, gradient, _ = self.value(t, x[:, None], parameters[:, None], paired=False)
+        return self._by_block(value[:, 0] - targets[:, 0], gradient[:, 0] - targets[:, 1:])
+
+    def loss(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
         """Nearly the absolute error, so that a lesson from the wrong valley is outvoted and not averaged in."""
-        paths = torch.as_tensor(self._random.integers(self._x.shape[1], size=_PATHS), device=self._x.device)
-        squares = (self._errors(paths) / self._unit).square().mean(2)
-        misfits = (self._live[:, paths] * (0.01 + squares).sqrt()).mean(0)
-        return misfits.mean(), misfits.detach()
+        misfits = (0.01 + (self._errors(*batch) / self._unit).square().mean(2)).sqrt().mean(1)
+        return 0.8 * misfits.mean(), misfits.detach()

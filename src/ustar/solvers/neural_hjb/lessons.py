@@ -1,8 +1,10 @@
 """Optimal paths from many starts and shocks, for the network to imitate.
 
 Gradient descent on rollouts keeps whichever way round an obstacle it first finds. These say which is best.
+Agents that share weights are each planned for alone, and a lesson sets their plans side by side.
 """
 
+import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,21 +14,21 @@ import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
-from ustar.models.plant import CompiledPlant
 from ustar.models.policy.policy import Policy
-from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Conditions
-from ustar.solvers import scenarios
+from ustar.solvers import features, scenarios
 from ustar.solvers.baselines.options import ILQR
+from ustar.solvers.neural_hjb.options import shares_weights
 from ustar.solvers.outcomes import outcome
 from ustar.solvers.trajectory.expansion import values_along
-from ustar.solvers.trajectory.planner import Origin, Plan, Planner
+from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
+from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.tracking import origin_of
 
 _STEPS, _GUESSES = 30, 6
-_FEWEST, _PROBES, _STREAMS, _SHOCKS_EACH = 200, 9, 8, 3
+_FEWEST, _PROBES, _STREAMS, _SHOCKS_EACH, _REDRAWS = 200, 9, 8, 3, 5
 _SECONDS_EACH = 0.008  # by the planner's estimate; where a lesson takes longer, there are fewer
-_NEED = 0.05  # the base's median gap, below which it is in the right valley already
+_NEED, _NEED_ALONE = 0.05, 0.02  # the base's median gap, below which it is in the right valley already
 
 
 class Lessons(NamedTuple):
@@ -37,60 +39,111 @@ class Lessons(NamedTuple):
     parameters: Floats
 
 
-def find_lessons(base: Policy, wanted: int, random: np.random.Generator, deadline: float) -> Lessons | None:
-    """None if the base does well without, or if too few can be had to learn from."""
-    problem, plant = base.problem, base.plant
-    if wanted < _FEWEST or ILQR.check(problem):
-        return None
-    planner = Planner.of(problem, problem.horizon, _STEPS)
-    count = int(wanted * min(_SECONDS_EACH / (planner.seconds * _GUESSES / 2), 1))
-    if count < _FEWEST:
-        return None
-    probes = scenarios.starts(plant, random, _PROBES)
-    costs = outcome(problem, base.simulate(probes, Conditions(base.hold, problem.step)))
-    plans = [planner.screen(origin_of(probes, row), _GUESSES, random, deadline) for row in range(_PROBES)]
-    gaps = [(cost - plan.cost) / (abs(plan.cost) + 1e-300) for cost, plan in zip(costs, plans, strict=True) if plan]
-    if not gaps or np.median(gaps) < _NEED:
-        return None
-    # A fixed number of streams, so that the lessons do not depend on the number of cores.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as threads:
-        streams = threads.map(
-            lambda own: list(_stream(plant, planner, count // _STREAMS, own, deadline)), random.spawn(_STREAMS)
-        )
-        found = [lesson for stream in streams for lesson in stream]
-    return _at_common_times(problem, found) if len(found) >= _FEWEST / 2 else None
+class _Path(NamedTuple):
+    origin: Origin
+    plans: list[Plan]
 
 
-def _stream(
-    plant: CompiledPlant, planner: Planner, count: int, random: np.random.Generator, deadline: float
-) -> Iterator[tuple[Origin, Plan]]:
-    """Plans from starts, each followed by plans from shocks along it."""
-    starts, latest = scenarios.starts(plant, random, count // (1 + _SHOCKS_EACH)), None
-    for row in range(len(starts.t)):
-        if clock() > deadline:
+class Tutor:
+    """Measures a policy's mean `gap` on a few starts and shocks; it is infinite where that cannot be done."""
+
+    def __init__(self, policy: Policy, random: np.random.Generator, deadline: float) -> None:
+        self._plant, self._random, self._deadline, problem = policy.plant, random, deadline, policy.problem
+        self.gap, self._is_needed, self._planners = math.inf, False, list[Planner]()
+        if shares_weights(problem):
+            if any(features.reflecting_states(problem)):
+                return
+            lone = Planner.of(problem, problem.horizon, _STEPS, [System.of(problem).alone()])
+            self._planners = [lone.for_agent(agent) for agent in range(problem.layout.agents)]
+        elif not ILQR.check(features.without_noise(problem)):
+            self._planners = [Planner.of(problem, problem.horizon, _STEPS)]
+        if not self._planners or self._seconds > 1:
             return
-        origin = origin_of(starts, row)
-        plan = planner.screen(origin, _GUESSES, random, deadline, latest)
-        if not (plan and plan.is_feasible):
-            continue
-        yield origin, plan
-        latest, knots = plan.guess, (scenarios.shock_shares(random, _SHOCKS_EACH) * len(plan.u)).astype(int)
-        x = plan.x[knots] + plant.problem.shock * random.standard_normal(plan.x[knots].shape)
-        shocked = Cases(plan.duration * knots / len(plan.u), x, np.tile(origin.parameters, (_SHOCKS_EACH, 1)))
-        for k in np.flatnonzero(plant.allowed(*shocked)):
-            origin, rest = origin_of(shocked, int(k)), latest._replace(x=latest.x[knots[k] :], u=latest.u[knots[k] :])
-            if (plan := planner.screen(origin, _GUESSES, random, deadline, rest)) and plan.is_feasible:
-                yield origin, plan
+        parts = len(self._planners)
+        paths = list(self._stream(math.ceil(_PROBES / parts), 1, random))
+        if not paths:
+            return
+        cases = Cases(*(np.array(part) for part in zip(*(path.origin for path in paths), strict=True)))
+        best = np.array([sum(plan.cost for plan in path.plans) for path in paths])
+        if parts > 1:
+            errors = np.abs(policy.control(cases, policy.hold).value - best) / (np.abs(best) + 1e-300)
+            self._is_needed = bool(np.median(errors) > _NEED_ALONE)
+            return
+        costs = outcome(problem, policy.simulate(cases, Conditions(policy.hold, problem.step, noise=False)))
+        gaps = (costs - best) / (np.abs(best) + 1e-300)
+        self._is_needed = bool(np.median(gaps[cases.t == 0]) > _NEED)
+        self.gap = math.inf if problem.is_noisy else float(gaps.clip(0).mean())
 
+    @property
+    def _seconds(self) -> float:
+        return self._planners[0].seconds * _GUESSES / 2
 
-def _at_common_times(problem: Problem, found: list[tuple[Origin, Plan]]) -> Lessons:
-    t, paths = np.linspace(0, problem.horizon, _STEPS, endpoint=False), []
-    for origin, plan in found:
-        at = ((t - origin.t) / plan.duration).clip(0) * len(plan.u)
-        k = np.minimum(at.astype(int), len(plan.u) - 1)
-        growth = np.exp(problem.discount * plan.duration * plan.path.grid)[:, None]
-        table = np.hstack([plan.x, values_along(plan) * growth])
-        paths.append(table[k] + (at - k)[:, None] * (table[k + 1] - table[k]))
-    x, values = np.split(np.stack(paths, axis=1), [len(problem.x_names)], axis=2)
-    live = t[:, None] >= [origin.t - 1e-9 * problem.horizon for origin, _ in found]
-    return Lessons(t, x, values, live.astype(float), np.array([origin.parameters for origin, _ in found]))
+    def lessons(self, wanted: int) -> Lessons | None:
+        """None if the policy does well without, or if too few can be had to learn from."""
+        parts = len(self._planners)
+        if not self._is_needed or (count := wanted * min(_SECONDS_EACH / self._seconds, 1)) < _FEWEST:
+            return None
+        starts = math.ceil(count * min(parts, 8) / parts / _STREAMS / (1 + _SHOCKS_EACH))
+        # A fixed number of streams, so that the lessons do not depend on the number of cores.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as threads:
+            streams = threads.map(
+                lambda own: list(self._stream(starts, _SHOCKS_EACH, own)), self._random.spawn(_STREAMS)
+            )
+            found = [path for stream in streams for path in stream]
+        return self._at_common_times(found) if len(found) * parts >= _FEWEST / 2 else None
+
+    def _stream(self, count: int, shocks: int, random: np.random.Generator) -> Iterator[_Path]:
+        """Paths from starts, each followed by paths from shocks along it."""
+        problem, parts = self._plant.problem, len(self._planners)
+        starts, latest = scenarios.starts(self._plant, random, count), list[Guess | None]([None] * parts)
+        for row in range(count):
+            if not (path := self._plan(origin_of(starts, row), 0 * problem.shock, latest, random)):
+                continue
+            yield path
+            latest = [*(guesses := [plan.guess for plan in path.plans])]
+            for share in scenarios.shock_shares(random, shocks):
+                k = int(share * (steps := len(guesses[0].u)))
+                origin = path.origin._replace(
+                    t=problem.horizon * k / steps, x=np.concatenate([g.x[k] for g in guesses])
+                )
+                rests: list[Guess | None] = [guess._replace(x=guess.x[k:], u=guess.u[k:]) for guess in guesses]
+                if shocked := self._plan(origin, problem.shock, rests, random):
+                    yield shocked
+
+    def _plan(
+        self, origin: Origin, shock: Floats, firsts: list[Guess | None], random: np.random.Generator
+    ) -> _Path | None:
+        """Each part draws its shock again until it has a feasible plan."""
+        parts, plans = len(firsts), []
+        rows = zip(self._planners, origin.x.reshape(parts, -1), shock.reshape(parts, -1), firsts, strict=True)
+        for planner, centre, deviation, first in rows:
+            for _ in range(_REDRAWS):
+                if clock() > self._deadline:
+                    return None
+                own = origin._replace(x=centre + deviation * random.standard_normal(len(centre)))
+                if parts == 1 and not self._plant.allowed(np.array([own.t]), own.x[None], own.parameters[None])[0]:
+                    continue
+                if (plan := planner.screen(own, _GUESSES, random, self._deadline, first)) and plan.is_feasible:
+                    plans.append(plan)
+                    break
+            else:
+                return None
+        return _Path(origin._replace(x=np.concatenate([plan.x[0] for plan in plans])), plans)
+
+    def _at_common_times(self, found: list[_Path]) -> Lessons:
+        problem = self._plant.problem
+        t = np.linspace(0, problem.horizon, _STEPS, endpoint=False)
+
+        def sampled(origin: Origin, plan: Plan) -> Floats:
+            at = ((t - origin.t) / plan.duration).clip(0) * len(plan.u)
+            k = np.minimum(at.astype(int), len(plan.u) - 1)
+            growth = np.exp(problem.discount * plan.duration * plan.path.grid)[:, None]
+            table = np.hstack([plan.x, values_along(plan) * growth])
+            return np.asarray(table[k] + (at - k)[:, None] * (table[k + 1] - table[k]))
+
+        tables = np.array([[sampled(origin, plan) for plan in plans] for origin, plans in found]).transpose(2, 0, 1, 3)
+        x, costs, slopes = np.split(tables, tables.shape[3] // 2 + np.arange(2), axis=3)
+        values = np.concatenate([costs.sum(axis=2), slopes.reshape(_STEPS, len(found), -1)], axis=2)
+        live = t[:, None] >= [origin.t - 1e-9 * problem.horizon for origin, _ in found]
+        parameters = np.array([origin.parameters for origin, _ in found])
+        return Lessons(t, x.reshape(_STEPS, len(found), -1), values, live.astype(float), parameters)

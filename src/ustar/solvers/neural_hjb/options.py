@@ -1,13 +1,14 @@
 """The neural solver's options, its two recipes and what it refuses."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ustar.models.errors import Fault
-from ustar.models.policy.hamiltonian import MOST_COUPLED, Hamiltonian
+from ustar.models.policy.hamiltonian import Hamiltonian
 from ustar.models.problem import Problem
 from ustar.solvers import features
 from ustar.solvers.interface import Options, Solver
@@ -30,6 +31,20 @@ class NeuralOptions(Options):
     residual_weight: float | None = Field(None, ge=0, description="Of the HJB residual along the path.")
     terminal_value_weight: float | None = Field(None, ge=0)
     terminal_gradient_weight: float | None = Field(None, ge=0)
+    source: str | None = Field(None, alias="from", max_length=300, description="A version to start from.")
+
+    @model_validator(mode="after")
+    def _keeps_the_network(self) -> Self:
+        if self.source is not None and (self.preset, self.width, self.layers) != ("default", None, None):
+            raise ValueError("from keeps that version's network; leave out preset, width and layers")
+        return self
+
+    @property
+    def earlier(self) -> str | None:
+        return self.source
+
+    def check(self, problem: Problem) -> list[Fault]:
+        return _PAPER_REFUSALS(problem) if self.preset == "paper" else []
 
 
 @dataclass(frozen=True)
@@ -45,26 +60,49 @@ class Recipe:
 
 
 _PAPER = Recipe(32, 1, 1800, 1024, 0.01, 0.02, 0.02, 0.02)
-_DEFAULT = Recipe(64, 3, 750, 128, 0.02, 0.02, 0.02, 0.002)
-_PAIRS_IN_BATCH = 8192
-_MOST_AGENTS = 64
+_ROLLOUTS = Recipe(64, 3, 1100, 128, 0.02, 0.02, 0.02, 0.002)
+_SHARED = Recipe(64, 2, 2000, 400, 0.02, 0.02, 0.02, 0.002)  # the batch counts agents
+_ITERATION = Recipe(64, 3, 6000, 512, 0.01, 0.0, 0.0, 0.0)
+_SHARED_PAST = 3  # agents
+_WIDE_PAST = 24  # inputs of a network
+_GPU_BATCHES = 16
+_MOST_SEARCHED, _MOST_CHOICES = 16, 256
+_ITERATED = (features.infinite_horizon, features.stops, features.finite_controls, features.steered_noise)
+_PAPER_REFUSALS = features.refusals(
+    "neural-hjb with preset: paper", *_ITERATED, features.noise, features.periodic_states, features.reflecting_states
+)
 
 
-def recipe(problem: Problem, options: NeuralOptions) -> Recipe:
-    pairs = max(problem.layout.agents * (problem.layout.agents - 1), 1)
-    default = replace(_DEFAULT, batch=min(_DEFAULT.batch, max(_PAIRS_IN_BATCH // pairs, 8)))
+def shares_weights(problem: Problem) -> bool:
+    """With few agents, one network for all of them does better."""
+    return problem.layout.agents > _SHARED_PAST
+
+
+def needs_iteration(problem: Problem) -> bool:
+    return any(fault for feature in _ITERATED for fault in feature(problem))
+
+
+def recipe(problem: Problem, options: NeuralOptions, device: str) -> Recipe:
+    layout, blocks = problem.layout, problem.layout.agents if shares_weights(problem) else 1
+    default = _ITERATION if needs_iteration(problem) else _SHARED if blocks > 1 else _ROLLOUTS
+    inputs = layout.agents // blocks * layout.states.size + layout.parameters.size
+    default = replace(
+        default,
+        width=default.width * (2 if inputs > _WIDE_PAST else 1),
+        batch=max(default.batch * (_GPU_BATCHES if device == "cuda" else 1) // blocks, 2),
+    )
     chosen = options.model_dump(include=set(Recipe.__dataclass_fields__), exclude_none=True)
     return replace(_PAPER if options.preset == "paper" else default, **chosen)
 
 
-def _many_agents(problem: Problem) -> Iterator[Fault]:
-    if problem.layout.agents > _MOST_AGENTS:
-        yield Fault("/agents/count", f"more than {_MOST_AGENTS} agents")
-
-
-def _many_coupled_controls(problem: Problem) -> Iterator[Fault]:
-    if problem.layout.controls.size > MOST_COUPLED and not Hamiltonian(problem, problem.equations).is_separable:
-        yield Fault("/controls", f"more than {MOST_COUPLED} controls whose costs are coupled")
+def _hard_controls(problem: Problem) -> Iterator[Fault]:
+    controls = problem.layout.controls
+    if math.prod(len(v.values) ** v.size for v in controls.variables if v.values is not None) > _MOST_CHOICES:
+        yield Fault("/controls", f"more than {_MOST_CHOICES} combinations of values")
+    elif controls.size > _MOST_SEARCHED:
+        graphs = Hamiltonian(problem, problem.equations)
+        if not (graphs.is_separable and graphs.has_closed_form):
+            yield Fault("/controls", f"more than {_MOST_SEARCHED} controls whose costs are coupled or not quadratic")
 
 
 NEURAL_HJB = Solver(
@@ -72,19 +110,14 @@ NEURAL_HJB = Solver(
     NeuralOptions,
     features.refusals(
         "neural-hjb",
-        features.noise,
-        features.infinite_horizon,
-        features.stops,
-        features.periodic_states,
-        features.reflecting_states,
-        features.finite_controls,
+        features.endless_clock,
+        features.endless_noise,
         features.free_controls,
         features.controls_in_pair_cost,
         features.game,
         features.stiffness,
         features.heavy_derivatives,
-        _many_agents,
-        _many_coupled_controls,
+        _hard_controls,
     ),
     "ustar.solvers.neural_hjb.training:solve",
     verdict_seconds=4.0,

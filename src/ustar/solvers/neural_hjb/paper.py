@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ustar.models.arrays import Floats
 from ustar.models.integrators import runge_kutta
 from ustar.models.plant import CompiledPlant
 from ustar.solvers import scenarios
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import Damping, Physics
+from ustar.solvers.neural_hjb.physics import Damping, Physics, Setting
+from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.value import PaperValue
 
 _STEPS, _REDRAW = 20, 100
+_PENALTY = 200.0  # for one state scale of breach over the whole horizon
 
 
 class PaperMethod:
@@ -26,33 +27,29 @@ class PaperMethod:
         self.value = PaperValue(problem, recipe).to(device)
         self.optimiser = torch.optim.Adam(self.value.parameters())
         self.spread = math.inf  # the paper never steps back
-        self._floor = np.zeros(layout.controls.size)
-        self._physics = Physics(problem, 1.0, problem.start.centre.reshape(layout.agents, -1), self._floor, device)
+        path, floor = problem.start.centre.reshape(layout.agents, -1), np.zeros(layout.controls.size)
+        self._physics = Physics(problem, Setting(_PENALTY / problem.horizon, path, floor, 0.0, tempered=False), device)
+        self._times = self._physics.tensor(np.linspace(0, problem.horizon, 2 * _STEPS + 1))
+        self._weights = self._physics.tensor(np.tile([1, 2, 2, 1], _STEPS) * problem.horizon / _STEPS / 6)[:, None]
 
     def learning_rate(self, fraction: float) -> float:
         return float(self._recipe.learning_rate / 10 ** min(int(3 * fraction), 2))
 
-    def damping(self) -> dict[str, Floats]:
-        layout, knots = self._plant.problem.layout, len(self.value.times)
-        return {
-            "hessians": np.zeros((knots, layout.agents, layout.states.size**2)),
-            "controls": np.tile(layout.idle_control, (knots, layout.agents, 1)),
-            "floor": self._floor,
-            "looks_ahead": np.zeros(1),
-        }
+    def draw(self, fraction: float) -> Batch:
+        """A batch of starts is kept for a while."""
+        if self._drawn % _REDRAW == 0:
+            self._cases = scenarios.starts(self._plant, self._random, self._recipe.batch)
+        self._drawn += 1
+        return self._cases.x, self._cases.parameters, np.array(self._drawn)
 
-    def loss(self, fraction: float) -> tuple[Tensor, Tensor]:
-        """Runge-Kutta through the feedback itself, from a batch of starts that is kept for a while."""
+    def loss(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Runge-Kutta through the feedback itself."""
+        (x, parameters, turn), times = batch, self._times
         physics, problem, runs = self._physics, self._plant.problem, self._recipe.batch
         agents, n, h = problem.layout.agents, problem.layout.states.size, problem.horizon / _STEPS
-        if self._drawn % _REDRAW == 0:
-            self._cases = scenarios.starts(self._plant, self._random, runs)
-        self._drawn += 1
-        x, parameters = physics.tensor(self._cases.x), physics.tensor(self._cases.parameters)
-        context = physics.context(parameters, 0.0)
-        times = physics.tensor(np.linspace(0, problem.horizon, 2 * _STEPS + 1))
+        context = physics.context(parameters, x.new_zeros(()))
         costate = self.value.costates(times, parameters)
-        idle = physics.tensor(problem.layout.idle_control).repeat(runs * agents, 1)
+        idle = self.value.controls[0].repeat(runs, 1)
         undamped = Damping(x.new_zeros(1, n * n), idle, x.new_zeros(1, 1), x.new_zeros(1, 1))
         nodes = []
 
@@ -61,7 +58,9 @@ class PaperMethod:
             t, rows = times[k].view(1, 1), state.view(-1, n)
             u = physics.control(t, rows, costate(k, state).view(-1, n), idle, context, undamped)
             drift, cost = physics.rates(rows, u, t, *context)
-            cost = cost.view(runs, -1).sum(1) + physics.pair_cost(t, state.view(1, runs, agents, n), context)[0]
+            cost = (
+                cost.view(runs, -1).sum(1) + physics.pair_cost(t, state.view(1, runs, agents, n), context, turn + k)[0]
+            )
             nodes.append((times[k], state, drift.view(runs, -1), cost))
             return drift.view(runs, -1), cost * math.exp(-problem.discount * at)
 
@@ -73,6 +72,5 @@ class PaperMethod:
         terminal = terminal.view(runs, -1).sum(1)
         total = total + terminal * math.exp(-problem.discount * problem.horizon)
         t, states, drifts, costs = (torch.stack(parts) for parts in zip(*nodes, strict=True))
-        weights = physics.tensor(np.tile([h / 6, h / 3, h / 3, h / 6], _STEPS))[:, None]
-        trace = Trace(t, weights, states, drifts, costs, x, terminal, gradient.view(runs, -1), parameters)
+        trace = Trace(t, self._weights, states, drifts, costs, x, terminal, gradient.view(runs, -1), parameters)
         return (total + penalties(self.value, trace, self._recipe, x.new_ones(()))[0]).mean(), total.detach()

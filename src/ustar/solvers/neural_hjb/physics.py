@@ -1,5 +1,9 @@
-"""The plant, its costs and the Hamiltonian's minimiser as torch operations, with one row for each agent of each run."""
+"""The plant, its costs and the Hamiltonian's minimiser as torch operations, with one row for each agent of each run.
 
+Periodic states are left unwrapped, and wrapped wherever the problem reads them.
+"""
+
+import math
 from typing import NamedTuple
 
 import casadi as ca
@@ -8,19 +12,22 @@ import torch
 from torch import Tensor
 
 from ustar.models.arrays import Floats
-from ustar.models.compiled.native import Code
 from ustar.models.integrators import runge_kutta
-from ustar.models.policy.hamiltonian import Hamiltonian, Point, minimise_rows
+from ustar.models.policy.hamiltonian import Hamiltonian
 from ustar.models.problem import Problem
+from ustar.models.problem.equations import column
 from ustar.models.scales import margin_scale
 from ustar.models.smoothing import smoothed
-from ustar.solvers.neural_hjb.graphs import Graph
+from ustar.solvers.neural_hjb.graphs import Graph, Pass
+from ustar.solvers.neural_hjb.neighbours import as_rows, nearest, nearness
+from ustar.solvers.neural_hjb.search import search
 
+STEP_RATE, MOST_SUBSTEPS = 1.5, 8  # the plant's fastest rate times a Runge-Kutta step, and those in one step
 _CLEARANCE = 0.02  # from a constraint, in state scales, at which its penalty begins
-_PENALTY = 200.0  # for one state scale of breach over the whole horizon, in spreads
-_LONGEST_GRADIENT = 3.0  # in spreads per state scale; a run that tumbles would otherwise drown the rest
+_LONGEST_GRADIENT = 3.0  # in units of the loss per state scale; a run that tumbles would otherwise drown the rest
 _KINK = 0.2  # the softness of the Hamiltonian; a control stuck on a sharp kink would teach nothing
 _ESCAPE = 100.0  # state scales from the base's path at which a run is held, so that it stays finite
+_ALL_PAIRS, _NEAR = 13, 4  # past this many agents, each is paired with this many near ones and one other
 
 
 class Context(NamedTuple):
@@ -40,37 +47,84 @@ class Damping(NamedTuple):
     lead: Tensor
 
 
+class Setting(NamedTuple):
+    penalty: float  # the rate of cost for one state scale of breach
+    path: Floats  # states that runs stay near
+    floor: Floats  # of the damping
+    longest_step: float
+    tempered: bool  # whether gradients through a step are kept short
+
+
 class Physics:
-    def __init__(self, problem: Problem, spread: float, path: Floats, floor: Floats, device: torch.device) -> None:
-        """`spread` is the scale of the cost, `path` holds states that runs stay near, and `floor` is the damping's."""
-        self.problem, self.device = problem, device
+    def __init__(self, problem: Problem, setting: Setting, device: torch.device) -> None:
+        self.problem, self.device, layout = problem, device, problem.layout
         softness = ca.SX.sym("softness")
-        equations, exact, scale = smoothed(problem, softness), problem.equations, problem.state_scale
-        t, x, u, parameters, constants, other_x, other_constants = equations.symbols
+        equations, exact = smoothed(problem, softness), problem.equations
+        t, x, u, parameters, constants, other_x, other_constants = symbols = equations.symbols
         context = [parameters, constants, softness]
 
         def penalty(margins: ca.SX) -> ca.SX:
             breach = ca.fmin(margins / margin_scale(problem, margins) - _CLEARANCE, 0) if margins.numel() else 0
-            return _PENALTY * spread / problem.horizon * ca.sumsqr(breach)
+            return setting.penalty * ca.sumsqr(breach)
 
-        running = equations.running_cost + penalty(exact.margins)
-        self.rates = Graph([x, u], [t, *context], [equations.dynamics, running])
-        self.terminal = Graph([x], [t, *context], [equations.terminal_cost, ca.gradient(equations.terminal_cost, x)])
-        pair = equations.pair_cost + equations.symbols.swapped(equations.pair_cost)
-        pair = (pair + penalty(exact.pair_margins) + penalty(equations.symbols.swapped(exact.pair_margins))) / 2
+        def first_stop(pairwise: bool) -> ca.SX:
+            held = [
+                ca.if_else(s.when, k, len(exact.stops)) for k, s in enumerate(exact.stops) if s.pairwise == pairwise
+            ]
+            return ca.mmin(column([len(exact.stops), *held]))
+
+        pair = equations.pair_cost + penalty(exact.pair_margins)
+        own = self._wrapped(
+            equations.dynamics,
+            equations.running_cost + penalty(exact.margins),
+            equations.noise,
+            equations.terminal_cost,
+            ca.mmin(column([1, exact.margins])) >= 0,
+            first_stop(pairwise=False),
+            column([*(stop.cost for stop in exact.stops), exact.terminal_cost]),
+        )
+        drift, running, noise, terminal, keeps, stop, end_costs = own
+        pair, pair_stop = self._wrapped((pair + symbols.swapped(pair)) / 2, first_stop(pairwise=True))
+        self.rates = Graph([x, u], [t, *context], [drift, running])
+        self.terminal = Graph([x], [t, *context], [terminal, ca.gradient(terminal, x)])
+        self.keeps = Pass([x, t, *context], [keeps])
+        self._ending = Pass([x, u, t, *context], [stop, end_costs])
         self._pair = Graph([x, other_x], [t, *context, other_constants], [pair])
-        paired = 0 if pair.is_zero() else problem.layout.agents
-        self._pairs = torch.triu_indices(paired, paired, 1, device=device)
+        self._pair_stop = Pass([x, other_x, t, *context, other_constants, u], [pair_stop])
+        self._has_pairs = layout.agents > 1 and not pair.is_zero()
+        self._has_pair_stops = layout.agents > 1 and any(stop.pairwise for stop in exact.stops)
+        self._all_pairs = torch.tensor(np.array(np.triu_indices(min(layout.agents, _ALL_PAIRS), 1)), device=device)
+        self._constants, self._nearness = self.tensor(layout.constant_rows), self.tensor(nearness(problem))
+        self._compile_step(setting, context, drift, running, noise)
+        self.graphs = Hamiltonian(problem, exact)
+        smooth = self.graphs if self.graphs.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK)))
+        self._compile_law(smooth, setting.floor)
 
-        h, lead = ca.SX.sym("h"), ca.SX.sym("lead")
-        field = ca.Function("rates", [t, x, u, *context], [equations.dynamics, running])
+    def _wrapped(self, *graphs: ca.SX) -> list[ca.SX]:
+        symbols = self.problem.equations.symbols
+        states = [symbols.x, symbols.other_x]
+        return list(ca.substitute([ca.SX(graph) for graph in graphs], states, list(map(self.problem.wrapped, states))))
 
-        def rates(at: ca.SX, state: ca.SX) -> tuple[ca.SX, ca.SX]:
-            drift, cost = field(at, state, u, *context)
-            return drift, cost * ca.exp(-problem.discount * at)
+    def _compile_step(self, setting: Setting, context: list[ca.SX], drift: ca.SX, running: ca.SX, noise: ca.SX) -> None:
+        """`step` gives the next state, that state extrapolated by `lead`, and the cost, discounted to the step's start.
+
+        Under noise, the cost is less the first-order effect of the noise on Φ. That has mean zero, and leaves
+        the sum of a run's costs with little variance.
+        """
+        problem, (t, x, u, *_) = self.problem, self.problem.equations.symbols
+        states, scale, h, lead = problem.layout.states, problem.state_scale, ca.SX.sym("h"), ca.SX.sym("lead")
+        shake, costate = (ca.SX.sym(name, x.numel() * problem.is_noisy) for name in ("shake", "costate"))
+        field = ca.Function("rates", [t, x, u, *context], [drift, running])
+        reflects, room = states.each("reflect") > 0, np.where(states.each("periodic") > 0, 1e300, _ESCAPE * scale)
+        low = np.maximum(setting.path.min(axis=0) - room, np.where(reflects, states.low, -np.inf))
+        high = np.minimum(setting.path.max(axis=0) + room, np.where(reflects, states.high, np.inf))
 
         def held(state: ca.SX) -> ca.SX:
-            return ca.fmin(ca.fmax(state, path.min(axis=0) - _ESCAPE * scale), path.max(axis=0) + _ESCAPE * scale)
+            return ca.fmin(ca.fmax(state, low), high)
+
+        def rates(at: ca.SX, state: ca.SX) -> tuple[ca.SX, ca.SX]:
+            drift, cost = field(at, held(state) if reflects.any() else state, u, *context)
+            return drift, cost * ca.exp(-problem.discount * (at - t))
 
         def temper(seeds: list[ca.SX]) -> list[ca.SX]:
             sound = [ca.if_else(ca.fabs(seed) < ca.inf, seed, 0) for seed in seeds]
@@ -78,66 +132,130 @@ class Physics:
             shrink = ca.fmin(1, _LONGEST_GRADIENT / (length + 1e-300))
             return [shrink * sound[0], shrink * sound[1], sound[2]]
 
-        after, cost = runge_kutta(rates, t, x, h)
-        ahead = after + lead * rates(t + h, after)[0]
-        self.step = Graph([x, u], [t, h, lead, *context], [held(after), held(ahead), cost], temper)
-        served = Hamiltonian(problem, exact)
-        self._compile_law(
-            served if served.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK))), floor, lead
+        count = min(max(math.ceil(setting.longest_step * problem.pace.fastest / STEP_RATE - 1e-6), 1), MOST_SUBSTEPS)
+        after, cost = x, 0
+        for k in range(count):
+            after, part = runge_kutta(rates, t + k * h / count, after, h / count)
+            cost += part
+        # A stiff plant's rate at one instant says little about where it goes next.
+        onward = rates(t + h, after)[0] if count == 1 else (after - x) / h
+        if problem.is_noisy:
+            jolt = noise * shake * ca.sqrt(h)
+            after, cost = after + jolt, cost - ca.dot(costate, jolt)
+        results = [held(after), held(after + lead * onward), cost]
+        self._step = Graph(
+            [x, u], [t, h, lead, *context, shake, costate], results, temper if setting.tempered else list
         )
+        self._none, self._zero = self.tensor(np.zeros((1, 0))), self.tensor([[0.0]])
+        self._calm = self.tensor(np.zeros((1, shake.numel())))
 
-    def _compile_law(self, graphs: Hamiltonian, floor: Floats, lead: ca.SX) -> None:
+    def _compile_law(self, graphs: Hamiltonian, floor: Floats) -> None:
         t, x, u, parameters, constants = graphs.symbols.own
-        hessian, hold = ca.SX.sym("hessian", x.numel() ** 2), ca.SX.sym("hold")
+        hessian, hold, lead = ca.SX.sym("hessian", x.numel() ** 2), ca.SX.sym("hold"), ca.SX.sym("lead")
         centre, previous = ca.SX.sym("centre", u.numel()), ca.SX.sym("previous", u.numel())
         blend = ca.substitute(graphs.damped(hessian, previous, hold, lead, floor), [u], [centre])
-        solution = ca.substitute([graphs.solution()], [graphs.damping, graphs.centre], blend)
-        variables, fixed = [x, graphs.costate, previous], [t, parameters, constants, hessian, centre, hold, lead]
-        self._law = Graph(variables, [*fixed, u], solution)
-        self._search = None
-        if not graphs.has_closed_form:
-            self._code = Code()
-            self._search = Graph(variables, fixed, blend), graphs.compile(self._code)
 
-    def context(self, parameters: Tensor, softness: float) -> Context:
-        layout = self.problem.layout
-        constants = self.tensor(layout.constant_rows).repeat(len(parameters), 1)
-        return Context(parameters.repeat_interleave(layout.agents, 0), constants, self.tensor([[softness]]))
+        def damped(graph: ca.SX) -> list[ca.SX]:
+            return self._wrapped(*ca.substitute([graph], [graphs.damping, graphs.centre], blend))
+
+        variables, fixed = [x, graphs.costate, previous], [t, parameters, constants, hessian, centre, hold, lead]
+        self._law = Graph(variables, [*fixed, u], damped(graphs.solution()))
+        self._search = None if graphs.has_closed_form else Pass([*variables, *fixed], damped(search(graphs)))
 
     def tensor(self, numbers: object) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(numbers, float), device=self.device)
+
+    def context(self, parameters: Tensor, softness: Tensor) -> Context:
+        constants = self._constants.repeat(len(parameters), 1)
+        return Context(self.each_agent(parameters), constants, softness.view(1, 1))
+
+    def each_agent(self, rows: Tensor) -> Tensor:
+        """A row for each run, repeated for its agents."""
+        return rows[:, None].expand(-1, self.problem.layout.agents, -1).flatten(0, 1)
+
+    def shakes(self, random: np.random.Generator, steps: int, runs: int) -> Floats:
+        layout = self.problem.layout
+        return random.standard_normal((steps, runs * layout.agents, layout.states.size * self.problem.is_noisy))
 
     def control(
         self, t: Tensor, x: Tensor, costate: Tensor, previous: Tensor, context: Context, damping: Damping
     ) -> Tensor:
         arguments = (x, costate, previous, t, context.parameters, context.constants, *damping)
-        if not self._search:
-            return self._law(*arguments, damping.centre)[0]
-        blend, minimiser = self._search
-        with torch.no_grad():
-            known = (x, context.parameters, context.constants, costate, *blend(*arguments))
-            best = minimise_rows(
-                minimiser, Point(float(t), *(part.detach().cpu().contiguous().numpy() for part in known))
-            )
-        return self._law(*arguments, self.tensor(best))[0]
+        return self._law(*arguments, self._search(*arguments)[0] if self._search else damping.centre)[0]
 
-    def pair_cost(self, t: Tensor, x: Tensor, context: Context) -> Tensor:
-        """The sum over pairs, (times, runs), for x shaped (times, runs, agents, states)."""
-        (times, runs, agents, _), (ours, theirs) = x.shape, self._pairs
-        if not len(ours):
-            return x.new_zeros(times, runs)
+    def step(
+        self,
+        x: Tensor,
+        u: Tensor,
+        clocks: tuple[Tensor, Tensor, Tensor],
+        context: Context,
+        shake: Tensor,
+        costate: Tensor,
+    ) -> tuple[Tensor, ...]:
+        """`clocks` are t, h and the lead."""
+        return self._step(x, u, *clocks, *context, shake, costate.detach() if self.problem.is_noisy else self._none)
 
-        def rows(part: Tensor) -> Tensor:
-            return part.expand(times, runs, len(ours), -1).flatten(0, 2)
+    def predict(self, x: Tensor, u: Tensor, t: Tensor, h: Tensor, context: Context) -> Tensor:
+        """The state after h with no noise."""
+        return self._step(x, u, t, h, self._zero, *context, self._calm, self._calm)[0]
 
-        constants = context.constants[:agents]
-        parameters = rows(context.parameters[::agents, None])
-        fixed = (
-            rows(t.view(-1, 1, 1, 1)),
-            parameters,
-            rows(constants[ours]),
+    def _pair_rows(self, t: Tensor, x: Tensor, context: Context, others: Tensor) -> tuple[Tensor, ...]:
+        """Arguments for each agent with each of its `others`, (groups, agents, count). A group is one time of a run."""
+        (groups, agents, count), runs = others.shape, len(context.constants) // x.shape[-2]
+
+        def ours(part: Tensor) -> Tensor:
+            return part.view(-1, runs, agents, 1, part.shape[1]).expand(groups // runs, -1, -1, count, -1).flatten(0, 3)
+
+        x, parameters = x.flatten(0, -2), context.parameters[None, :, None].expand(groups // runs, -1, count, -1)
+        constants = self._constants[None, :, None].expand(groups, -1, count, -1).flatten(0, 2)
+        times = t.view(groups // runs, -1, 1).expand(-1, runs, agents * count).reshape(-1, 1)
+        theirs = self._constants.index_select(0, others.flatten())
+        return (
+            ours(x),
+            x.index_select(0, as_rows(others)),
+            times,
+            parameters.flatten(0, 2),
+            constants,
             context.softness,
-            rows(constants[theirs]),
+            theirs,
         )
-        costs = self._pair(rows(x.index_select(2, ours)), rows(x.index_select(2, theirs)), *fixed)[0]
-        return costs.view(times, runs, -1).sum(2)
+
+    def pair_cost(self, t: Tensor, x: Tensor, context: Context, turn: Tensor) -> Tensor:
+        """The sum over pairs, (times, runs), for x (times, runs, agents, states) and t (times, runs or 1).
+
+        In a crowd it is an estimate with no bias, if `turn` is a random whole number: one far agent stands for all.
+        """
+        times, runs, agents, _ = x.shape
+        if not self._has_pairs:
+            return x.new_zeros(times, runs)
+        if agents <= _ALL_PAIRS:
+            (ours, theirs), constants = self._all_pairs, self._constants
+
+            def rows(part: Tensor) -> Tensor:
+                return part.expand(times, runs, len(ours), -1).flatten(0, 2)
+
+            fixed = t.view(times, -1, 1, 1), context.parameters[::agents, None], constants.index_select(0, ours)
+            states = rows(x.index_select(2, ours)), rows(x.index_select(2, theirs))
+            costs = self._pair(*states, *map(rows, fixed), context.softness, rows(constants.index_select(0, theirs)))[0]
+            return costs.view(times, runs, -1).sum(2)
+        near, count = (
+            nearest(x.flatten(0, 1) * self._nearness, _NEAR),
+            torch.arange(max(times * runs, agents), device=x.device),
+        )
+        strides = 1 + (turn + count[: times * runs, None, None]) % (agents - 1)
+        far = (count[:agents, None] + strides) % agents
+        costs = self._pair(*self._pair_rows(t, x, context, torch.cat([near, far], 2)))[0].view(-1, agents, _NEAR + 1)
+        total = costs[..., :-1].sum(2) + (agents - 1) * costs[..., -1] * (near != far).all(2)
+        return total.sum(1).view(times, runs) / 2
+
+    def ending(self, t: Tensor, x: Tensor, u: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        """For each run, whether a stop holds, and its cost or else the terminal cost. `t` has a row for each run."""
+        runs, agents, stops = len(t), self.problem.layout.agents, len(self.problem.equations.stops)
+        first, costs = self._ending(x, u, self.each_agent(t), *context)
+        first = first.view(runs, -1).amin(1)
+        if self._has_pair_stops:
+            x, count = x.view(runs, agents, -1), min(_NEAR, agents - 1)
+            rows = self._pair_rows(t, x, context, nearest(x * self._nearness, count))
+            found = self._pair_stop(*rows, u[:, None].expand(-1, count, -1).flatten(0, 1))[0]
+            first = first.minimum(found.view(runs, -1).amin(1))
+        return first < stops, costs.view(runs, agents, -1).sum(1).gather(1, first.long()[:, None])[:, 0]

@@ -55,7 +55,7 @@ class System:
         decay = ca.exp(-problem.discount * share * duration)
         old = ca.vertcat(symbols.t, symbols.x, symbols.other_x)
         now = knobs[ORIGIN] + share * duration
-        new = ca.vertcat(now, _wrapped(problem, symbols.x), _wrapped(problem, symbols.other_x))
+        new = ca.vertcat(now, problem.wrapped(symbols.x), problem.wrapped(symbols.other_x))
 
         def timed(graph: ca.SX) -> ca.SX:
             return ca.substitute(graph, old, new)
@@ -114,12 +114,3 @@ class System:
             dynamics=ca.vertcat(self.dynamics, ca.SX.zeros(count)),
             state_scale=np.concatenate([self.state_scale, scale]),
         )
-
-
-def _wrapped(problem: Problem, x: ca.SX) -> ca.SX:
-    states = problem.layout.states
-    parts = [
-        x[k] - (high - low) * ca.floor((x[k] - low) / (high - low)) if periodic else x[k]
-        for k, (low, high, periodic) in enumerate(zip(states.low, states.high, states.each("periodic"), strict=True))
-    ]
-    return column(parts)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ustar.models.policy.controller import Controller
-from ustar.models.policy.laws import plan_law
+from ustar.models.policy.plan import plan_law
 from ustar.models.policy.policy import GuardedPlant
 from ustar.models.policy.quadratic import Quadratic
 from ustar.models.problem import Problem

@@ -15,7 +15,7 @@ from ustar.models.policy.policy import Policy
 from ustar.models.simulation import Cases, Conditions, Runs
 from ustar.solvers import scenarios
 from ustar.solvers.interface import Progress
-from ustar.solvers.outcomes import NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
+from ustar.solvers.outcomes import NEGLIGIBLE, NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
 from ustar.solvers.verdict.calibration import calibrate
 from ustar.solvers.verdict.references import Optimum, baselines
 from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grade
@@ -26,7 +26,6 @@ _FEWEST_REFERENCES = 4  # whatever the deadline
 _OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
 _CLOSE = 0.10  # a case passes within this share of the best known cost
 _DEVIATIONS = 6.0  # of a case's mean under noise; costs are skewed, and hundreds of cases are tested
-_NEGLIGIBLE = 0.05  # of the usual cost from a start: the least that a share is taken of
 _EVALUATION_SECONDS = 3600.0
 
 
@@ -94,7 +93,7 @@ def judge(
     if runs is None:
         checked = counted & ~np.isnan(reference) if optimum.planner else counted
         usual = np.abs(np.fmin(reference, trial.cost)[(group == 0) & ~trial.unfinished])
-        negligible = _NEGLIGIBLE * float(np.median(usual) if len(usual) else 0) + 1e-300
+        negligible = NEGLIGIBLE * float(np.median(usual) if len(usual) else 0) + 1e-300
         passed = _passed(trial, others, reference, answers.value, negligible) & checked
         policy = calibrate(policy, cases, trial.runs, passed, np.where(checked, group, -1), negligible)
     trusted = policy.control(cases, policy.hold).status == TRUSTED
@@ -179,7 +178,7 @@ def _summary(
             "reference_cost": best.mean(),
             "gap": gap,
             "gap_error": _chance(ours - best - gap * best * np.sign(best.mean())) / unit,
-            "worst_gap": ((ours - best) / np.maximum(np.abs(best), _NEGLIGIBLE * unit)).max(),
+            "worst_gap": ((ours - best) / np.maximum(np.abs(best), NEGLIGIBLE * unit)).max(),
         }
     return Group.read(
         {name: finite(figure) for name, figure in figures.items()}

@@ -1,0 +1,162 @@
+"""Policy iteration on the HJB equation along short rollouts, for problems whose rolled-out cost has no useful gradient.
+
+Runs follow the control that minimises the Hamiltonian. Each visited state gets a target for Φ and for ∇Φ: the
+cost of the next steps plus Φ where they lead, averaged over lengths as in TD(λ). Since the control is a minimiser,
+the gradient's target need not pass through it, so it is as good for a control that jumps.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ustar.solvers.neural_hjb.options import Recipe
+from ustar.solvers.neural_hjb.physics import Context, Damping, Physics, Setting
+from ustar.solvers.neural_hjb.replay import Batch, Replayed
+from ustar.solvers.neural_hjb.soap import Soap
+from ustar.solvers.neural_hjb.survey import Survey
+from ustar.solvers.neural_hjb.value import Value
+
+_STEPS, _FITS = 16, 8  # in each rollout, and steps of the optimiser on it
+_TRACE = 0.85  # λ
+_RENEWED, _SHOCKED = 0.3, 0.15  # shares of the runs before each rollout
+_SOFTNESS = 0.05
+_PENALTY = 100.0  # for one state scale of breach over the natural span, in spreads
+_FURTHEST = 4.0  # from the middle, in the states' ranging
+_GRADIENT_WEIGHT = 1.0
+
+
+class IteratedMethod:
+    spread = math.inf  # the misfit rises and falls as the targets move
+
+    def __init__(self, survey: Survey, recipe: Recipe, value: Value, random: np.random.Generator) -> None:
+        self._survey, self._recipe, self._random, self._problem = survey, recipe, random, survey.plant.problem
+        self.value, self.optimiser = value, Soap(value.parameters(), recipe.learning_rate)
+        problem, base, device = self._problem, survey.base, value.times.device
+        box = (base.middles + _FURTHEST * base.ranging * [[-1], [1]]).reshape(-1, problem.layout.states.size)
+        setting = Setting(_PENALTY * base.spread / survey.span, box, base.floor, survey.step, tempered=False)
+        self._physics = physics = Physics(problem, setting, device)
+        self._middles, self._ranging = physics.tensor(base.middles), physics.tensor(base.ranging)
+        self._softness, self._hold = physics.tensor(_SOFTNESS), physics.tensor([[problem.hold]])
+        size, agents = len(problem.x_names), problem.layout.agents
+        self._nudges = [
+            (place, physics.tensor(np.eye(1, size, agent * problem.layout.states.size + place) * nudge), nudge)
+            for place, nudge in enumerate(physics.graphs.nudges)
+            for agent in range(agents if nudge else 0)
+        ]
+        self._runs: Batch = (*survey.draw(random, recipe.batch), np.ones(recipe.batch, bool))
+        self._roll, self._waiting = Replayed(self._roll_out, device), list[Batch]()
+
+    def learning_rate(self, fraction: float) -> float:
+        return self._recipe.learning_rate * min(fraction / 0.02 + 0.03, (1 - fraction) / 0.8 + 0.005, 1)
+
+    def draw(self, fraction: float) -> Batch:
+        if not self._waiting:
+            random, runs, physics = self._random, self._recipe.batch, self._physics
+            kicks = random.standard_normal((runs, len(self._problem.shock))) * self._problem.shock
+            chances = random.random(runs) < _RENEWED, kicks * (random.random((runs, 1)) < _SHOCKED)
+            luck = physics.shakes(random, _STEPS, runs), np.array(random.integers(2**30))
+            found = self._roll((*self._runs, *self._survey.draw(random, runs), *chances, *luck))
+            self._runs, order = found[:4], torch.as_tensor(random.permutation(_STEPS * runs), device=physics.device)
+            self._waiting = list(zip(*(part[order].chunk(_FITS) for part in found[4:]), strict=True))
+        return self._waiting.pop()
+
+    def _evaluate(self, t: Tensor, x: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """Φ and ∇Φ, where each row has its own time."""
+        if math.isinf(self._problem.horizon):
+            value, gradient, _ = self.value(t[:1], x[None], parameters)
+        else:
+            value, gradient, _ = self.value(t, x[:, None], parameters[:, None])
+        return value.flatten(), gradient.flatten(0, 1)
+
+    def _costate(self, t: Tensor, x: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """Φ, and each agent's costate as `Hamiltonian` has it."""
+        (value, gradient), (agents, n) = self._evaluate(t, x, parameters), self.value.hessians.shape[1:]
+        gradient, curvatures, n = gradient.view(len(x) * agents, -1), [], math.isqrt(n)
+        for k, (place, move, nudge) in enumerate(self._nudges):
+            change = self._evaluate(t, x + move, parameters)[1] - self._evaluate(t, x - move, parameters)[1]
+            curvatures.append(change[:, k % agents * n + place] / (2 * nudge))
+        if curvatures:
+            gradient = torch.cat(
+                [gradient, torch.stack(curvatures).view(-1, agents, len(x)).permute(2, 1, 0).flatten(0, 1)], 1
+            )
+        return value, gradient
+
+    def _is_near(self, x: Tensor) -> Tensor:
+        return (((x - self._middles).abs() < _FURTHEST * self._ranging) | (self.value.periods > 0)).all(1)
+
+    @torch.no_grad()
+    def _roll_out(self, *batch: Tensor) -> Sequence[Tensor]:
+        """The runs as they are afterwards; then for each visited state its time, x, parameters, targets and weight."""
+        t, x, parameters, alive, new_t, new_x, new_parameters, renewed, kicks, shakes, turn = batch
+        physics, problem, runs, n = self._physics, self._problem, len(x), self._problem.layout.states.size
+        renewed = renewed | ~alive | ~self._is_near(x + kicks)
+        t, x = torch.where(renewed, new_t, t), torch.where(renewed[:, None], new_x, x + kicks)
+        parameters = torch.where(renewed[:, None], new_parameters, parameters)
+        context, alive = physics.context(parameters, self._softness), torch.ones_like(alive)
+        hessian, centre = self.value.hessians[0].repeat(runs, 1), self.value.controls[0].repeat(runs, 1)
+        u, visits, moves = centre, [], []
+        for k in range(_STEPS + 1):
+            rows, (value, costate) = x.view(-1, n), self._costate(t, x, parameters)
+            ended, target, slopes = self._ending(t, rows, u, context)
+            known = value, costate[:, :n].reshape(runs, -1)
+            visits.append((t, x, alive & self._is_near(x), ended, target, slopes, *known))
+            alive = alive & ~ended
+            if k == _STEPS:
+                break
+            h = (problem.horizon - t).clamp(1e-9 * self._survey.step, self._survey.step)
+            now, length = physics.each_agent(t[:, None]), physics.each_agent(h[:, None])
+            u = physics.control(now, rows, costate, u, context, Damping(hessian, centre, length, 0 * length))
+            middle = physics.predict(rows, u, now, length / 2, context)
+            onward = self._costate(t + h / 2, middle.view_as(x), parameters)[1]
+            u = physics.control(
+                now + length / 2, middle, onward, u, context, Damping(hessian, centre, length, length / 2)
+            )
+            with torch.enable_grad():
+                before = rows.detach().requires_grad_()
+                after, _, cost = physics.step(before, u, (now, length, 0 * length), context, shakes[k], costate[:, :n])
+                pair = physics.pair_cost(t + h / 2, (before + after).view(1, runs, -1, n) / 2, context, turn + k)[0]
+                cost = cost.view(runs, -1).sum(1) + h * (pair - self._survey.resting_cost)
+            moves.append((before, after, cost, torch.exp(-problem.discount * h)))
+            t, x = t + h * math.isfinite(problem.horizon), after.detach().view_as(x)
+
+        samples = []
+        *_, ended, target, slopes, value, gradient = visits[-1]
+        onward, pull = torch.where(ended, target, value), torch.where(ended[:, None], slopes, gradient)
+        for visit, (before, after, cost, decay) in zip(visits[-2::-1], moves[::-1], strict=True):
+            then, state, counts, ended, target, slopes, value, gradient = visit
+            seeds = (decay[:, None] * pull).view(-1, n), torch.ones_like(cost)
+            (back,) = torch.autograd.grad([after, cost], before, seeds)
+            target = torch.where(ended, target, cost + decay * onward)
+            slopes = torch.where(ended[:, None], slopes, back.view(runs, -1))
+            counts = counts & (target + slopes.sum(1)).isfinite()
+            samples.append((then, state, parameters, target, slopes, counts))
+            onward = torch.where(ended, target, value.lerp(target, _TRACE))
+            pull = torch.where(ended[:, None], slopes, gradient.lerp(slopes, _TRACE))
+        return t, x, parameters, alive, *(torch.cat(parts).nan_to_num(0, 0, 0) for parts in zip(*samples, strict=True))
+
+    def _ending(self, t: Tensor, x: Tensor, u: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor]:
+        """Whether each run ends here, and if so the value and its gradient."""
+        physics, problem = self._physics, self._problem
+        ended, cost = physics.ending(t[:, None], x, u, context)
+        if math.isinf(problem.horizon):
+            return ended, cost, torch.zeros_like(x).view(len(t), -1)
+        slopes = physics.terminal(x, physics.each_agent(t[:, None]), *context)[1]
+        return ended | (t >= problem.horizon * (1 - 1e-9)), cost, slopes.view(len(t), -1)
+
+    def loss(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Errors count less where Φ is high or steep. A stop makes the value jump, which no gradient's target sees."""
+        t, x, parameters, target, slopes, counts = batch
+        (value, gradient), weights = self._evaluate(t, x, parameters), counts.double() / counts.sum().clamp(min=1)
+        usual = weights @ target
+        scatter = weights @ (target - usual).abs() + 1e-3 * self._survey.base.spread
+        errors = (value - target) / (scatter + (value.detach() - usual + scatter).relu())
+        misfits = (0.01 + errors.square()).sqrt()
+        if not self._problem.equations.stops:
+            steepness = weights @ (slopes * self._ranging).norm(dim=1) + 1e-3 * self._survey.base.spread
+            units = 0.3 * steepness + (gradient.detach() * self._ranging).norm(dim=1)
+            squares = ((gradient - slopes) * self._ranging).square().sum(1) / units.square()
+            misfits = misfits + _GRADIENT_WEIGHT * (0.01 + squares).sqrt()
+        return weights @ misfits, misfits.detach()
