@@ -95,12 +95,12 @@ class Learned(Buffered):
                 z = torch.cat([z.index_copy(-1, angles, sines), cosines], -1)
             s = torch.addcmul(offset, z, reach).float()
             if blocks == 1:
-                value, slopes = own(torch.cat([s, others], 1), with_value)
+                value, slopes = own(torch.cat([s, others], 1))
                 gradient = slopes[:, :embedded] * outward
             else:
                 fixed = self.traits[None], s.mean(1, keepdim=True), others[:, None]
                 s = torch.cat([s, *(part.expand(len(s), blocks, -1) for part in fixed)], 2)
-                value, slopes = own(s.flatten(0, 1), with_value)
+                value, slopes = own(s.flatten(0, 1))
                 if pair:
                     more, pulls = self._pairs(pair, s)
                     value, slopes = value + more, slopes + pulls
@@ -126,7 +126,7 @@ class Learned(Buffered):
         leads = ours[:, None] - ours.index_select(0, rows).view(len(s), count, -1)
         apart = leads * weights.square()
         room = (1 - (apart * leads).sum(2, keepdim=True)).relu()
-        term, slopes = network(torch.cat([s[:, None].expand(-1, count, -1), leads * sharpness], 2).flatten(0, 1), True)
+        term, slopes = network(torch.cat([s[:, None].expand(-1, count, -1), leads * sharpness], 2).flatten(0, 1))
         term, slopes = term.view_as(room) * room, slopes.view(len(s), count, -1) * room.square()
         pushes = slopes[..., inputs:] * sharpness - 4 * term * apart
         pulls = pushes.sum(1).index_add(0, rows, pushes.flatten(0, 1), alpha=-1)

@@ -1,15 +1,69 @@
-"""`models.policy.network` in torch. Its gradient is written out, so that training needs no second derivative."""
+"""`models.policy.network` in torch, as one operation that gives both N and ∇N.
+
+Its reverse pass is written out: autograd's makes twice as many trips through memory, and those set the pace.
+"""
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ustar.models.arrays import Floats
 
-# Inputs (rows, inputs), and whether the value is wanted, to the value (rows,) and the gradient.
-Bound = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
+Bound = Callable[[Tensor], tuple[Tensor, Tensor]]  # inputs (rows, inputs) to the value (rows,) and the gradient
+
+
+class _Evaluate(torch.autograd.Function):
+    """With zₗ = Wₗaₗ₋₁ + bₗ and gₗ = ∂N/∂aₗ, it keeps σ'(zₗ), dₗ = σ'(zₗ)gₗ and cₗ = σ''(zₗ)gₗ."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, a: Tensor, log_cosh: bool, one: Tensor, output: Tensor, *layers: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        weights, is_recorded = layers[::2], any(ctx.needs_input_grad)
+        features, slopes, bends = [a], [], []
+        for layer, (weight, bias) in enumerate(zip(weights, layers[1::2], strict=True)):
+            z = nn.functional.linear(a, weight, bias)
+            if log_cosh:
+                a, slope = z.abs() + (-2 * z.abs()).exp().log1p() + (a if layer else 0), z.tanh()
+                bends.append(1 - slope * slope)
+            else:
+                square = torch.addcmul(one, z, z)
+                root = square.rsqrt()
+                a, slope = torch.addcmul(a, square, root) if layer else square * root, z.mul_(root)
+                bends.append(root.div_(square) if is_recorded else root)
+            features.append(a)
+            slopes.append(slope)
+        g, ds = output, list[Tensor]()
+        for layer in reversed(range(len(weights))):
+            ds.insert(0, slopes[layer] * g)
+            if is_recorded:
+                bends[layer].mul_(g)
+            g = torch.addmm(g, ds[0], weights[layer]) if layer else ds[0] @ weights[0]
+        ctx.set_materialize_grads(False)
+        ctx.kept = output, weights, features, slopes, ds, bends
+        return a @ output, g
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        """The seed of ∇N goes forward as a tangent of the inputs; then one sweep back serves both results."""
+        (by_value, by_gradient), (output, weights, features, slopes, ds, cs) = seeds, ctx.kept
+        tangents, moves = [torch.zeros_like(features[0]) if by_gradient is None else by_gradient], []
+        for layer, weight in enumerate(weights):
+            moves.append(nn.functional.linear(tangents[-1], weight))
+            tangents.append(torch.addcmul(tangents[-1], slopes[layer], moves[-1]) if layer else slopes[0] * moves[0])
+        by_output, back, found = tangents[-1].sum(0), None, list[Tensor]()
+        if by_value is not None:
+            by_output, back = by_output + by_value @ features[-1], torch.outer(by_value, output)
+        for layer in reversed(range(len(weights))):
+            z = moves[layer].mul_(cs[layer])
+            if back is not None:
+                z.addcmul_(slopes[layer], back)
+            found[:0] = (z.T @ features[layer]).addmm_(ds[layer].T, tangents[layer]), z.sum(0)
+            back = back.addmm_(z, weights[layer]) if layer and back is not None else z @ weights[layer]
+        return back, None, None, by_output, *found
 
 
 class Network(nn.Module):
@@ -35,21 +89,12 @@ class Network(nn.Module):
 
     def bind(self) -> Bound:
         """For many calls with the weights as they are."""
-        layers = [(weight, weight.T, bias) for weight, bias in self._weights()]
-        one, output, log_cosh = self.one, self.output, self.log_cosh
+        fixed = self.log_cosh, self.one, self.output, *self.layers.parameters()
+        detached = self.log_cosh, *(part.detach() for part in fixed[1:])
 
-        def evaluate(a: Tensor, with_value: bool) -> tuple[Tensor, Tensor]:
-            slopes = []
-            for layer, (_, turned, bias) in enumerate(layers):
-                z = torch.addmm(bias, a, turned)
-                more = z.abs() + (-2 * z.abs()).exp().log1p() if log_cosh else torch.addcmul(one, z, z).sqrt()
-                slopes.append(z.tanh() if log_cosh else z / more)
-                if with_value or layer + 1 < len(layers):
-                    a = a + more if layer else more
-            back: Tensor = output
-            for (weight, _, _), slope in zip(layers[:0:-1], slopes[::-1], strict=False):
-                back = torch.addmm(back, slope * back, weight)
-            return a @ output if with_value else one, (slopes[0] * back) @ layers[0][0]
+        def evaluate(s: Tensor) -> tuple[Tensor, Tensor]:
+            found: tuple[Tensor, Tensor] = _Evaluate.apply(s, *(fixed if torch.is_grad_enabled() else detached))  # type: ignore[no-untyped-call]
+            return found
 
         return evaluate
 
