@@ -19,8 +19,8 @@ _ROUNDING = 1e-6  # of a hold
 
 def steer(
     controller: Any, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
-) -> tuple[float, bool]:
-    """Write the control at (t, x). Returns the value, or NaN for none, and whether the constraints can be kept.
+) -> tuple[float, int]:
+    """Write the control at (t, x). Returns the value, or NaN for none, and how the constraints stand.
 
     Each kind of controller implements this in a kernel. It is a named tuple whose `scratch` says how many
     numbers `work` must hold.
@@ -39,10 +39,10 @@ class Schedule(NamedTuple):
 @implements(steer, Schedule)
 def _follow(
     controller: Schedule, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
-) -> tuple[float, bool]:
+) -> tuple[float, int]:
     row = min(max(round((t - controller.first) / hold), 0), len(controller.controls) - 1)
     copy(controller.controls[row], u, controller.controls.shape[1])
-    return math.nan, True
+    return math.nan, 0
 
 
 class Cases(NamedTuple):

@@ -13,7 +13,7 @@ from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases
 from ustar.solvers.interface import Options, Progress, Resources, Solver, SolverError
-from ustar.solvers.outcomes import draw_cases, fine_conditions, outcome, run_seconds
+from ustar.solvers.outcomes import draw_cases, fine_conditions, is_no_worse, outcome, run_seconds
 from ustar.solvers.verdict.judge import judge
 
 _SOLVING = 0.9  # of the progress bar
@@ -34,7 +34,7 @@ def solve(
     """The artifact of the best policy found, with its verdict. `began` is when the job did, on the `clock`."""
     began = clock() if began is None else began
     limit = options.time_limit or math.inf
-    checking = min(solver.verdict_seconds, _VERDICT_SHARE * limit)
+    checking = min(solver.verdict_seconds(problem), _VERDICT_SHARE * limit)
     resources = replace(resources, deadline=began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
     best, metrics = _Best(options.seed), dict[str, float]()
     for progress in solver.solve(GuardedPlant(problem), options, resources):
@@ -79,10 +79,7 @@ class _Best:
             return
         costs = self._score(candidate)
         held = self._score(self.policy) if self._costs is None else self._costs
-        with np.errstate(invalid="ignore"):
-            change = np.nan_to_num((costs - held) / (np.abs(costs) + np.abs(held)))
-        change += np.isinf(costs).astype(float) - np.isinf(held)
-        self.policy, self._costs = (candidate, costs) if change.mean() <= 0 else (self.policy, held)
+        self.policy, self._costs = (candidate, costs) if is_no_worse(costs, held) else (self.policy, held)
 
     def _score(self, policy: Policy) -> Floats:
         if self._cases is None:

@@ -61,7 +61,7 @@ class Solver:
     options: type[Options]
     check: Callable[[Problem], list[Fault]]
     generator: str
-    verdict_seconds: float = 1.5  # a small share of what a job takes
+    verdict_seconds: Callable[[Problem], float] = lambda problem: 1.5  # a small share of what a job takes
 
     def solve(self, plant: GuardedPlant, options: Any, resources: Resources) -> Iterator[Progress]:
         steps: Iterator[Progress] = pkgutil.resolve_name(self.generator)(plant, options, resources)

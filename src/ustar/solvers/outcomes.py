@@ -25,6 +25,13 @@ def outcome(problem: Problem, runs: Runs) -> Floats:
     return np.where(unfinished(problem, runs) | (runs.breach > TOLERANCE), np.inf, runs.cost)
 
 
+def is_no_worse(costs: Floats, others: Floats) -> bool:
+    """Case by case, so that a few costly cases cannot decide it."""
+    with np.errstate(invalid="ignore"):
+        change = np.nan_to_num((costs - others) / (np.abs(costs) + np.abs(others)))
+    return bool((change + np.isinf(costs) - np.isinf(others)).mean() <= 0)
+
+
 def finite(number: float) -> float | None:
     return float(number) if math.isfinite(number) else None
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ustar.models.arrays import Floats, Integers
 from ustar.models.compiled.kernel import copy, entry, implements, kernel
 from ustar.models.plant import TOLERANCE, Plant, confine, events
-from ustar.models.policy.guard import Guard, project
+from ustar.models.policy.guard import KEPT, LOST, Guard, project
 from ustar.models.policy.laws import appraise, decide
 from ustar.models.policy.trust import Trust, distance, residual
 from ustar.models.simulation import steer
@@ -43,14 +43,14 @@ def _bound(controller: Controller, u: Floats) -> bool:
 @implements(steer, Controller)
 def _control(
     controller: Controller, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
-) -> tuple[float, bool]:
+) -> tuple[float, int]:
     plant, guard = controller.plant, controller.guard
     value = decide(controller.law, plant, t, x, parameters, hold, u, work)
-    sound, kept = _bound(controller, u), True
+    sound, standing = _bound(controller, u), KEPT
     if guard.advance:
-        kept = project(guard, plant, controller.bounds, t, x, parameters, hold, u, work)
+        standing = project(guard, plant, controller.bounds, t, x, parameters, hold, u, work)
         sound = _bound(controller, u) and sound
-    return value if sound else math.nan, kept
+    return value if sound else math.nan, standing
 
 
 @kernel
@@ -73,11 +73,11 @@ def answer(
     x, work = work, work[len(state) :]
     copy(state, x, len(state))
     confine(plant, x)
-    value, kept = steer(controller, t, x, parameters, hold, u, work)
+    value, standing = steer(controller, t, x, parameters, hold, u, work)
     status, doubts[0], doubts[1] = UNTRUSTED, distance(trust, plant, t, x, parameters, work), math.inf
-    if not kept or events(plant, t, x, u, parameters, work)[0] > TOLERANCE:
+    if standing == LOST or events(plant, t, x, u, parameters, work)[0] > TOLERANCE:
         status = INFEASIBLE
-    elif doubts[0] < trust.limits[0]:
+    elif standing == KEPT and doubts[0] < trust.limits[0]:
         doubts[1] = residual(trust, controller.law, plant, t, x, parameters, hold, u, value, work)
         if doubts[1] <= trust.limits[1]:
             status = TRUSTED

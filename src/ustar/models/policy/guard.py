@@ -22,10 +22,13 @@ from ustar.models.scales import around_start, control_scale
 
 _RETREATS, _ROUNDS, _SWEEPS, _MOST_CHECKS = 3, 12, 100, 32
 _GLANCE = 0.1
+_DOUBT = 0.01  # in state scales
 _CROWD, _FAR = 16, 12.0  # past this many agents, pairs this many of the fastest one's moves from a breach go unchecked
 _STRIDE = 0.1  # the furthest that a state moves between checks, in its scale
 # A cut is (first agent, second agent, bound, multiplier, the first's coefficients, the second's).
 _BOUND, _MULTIPLIER, _HEAD = 2, 3, 4
+# How the constraints stand: they cannot be kept; some barrier is negative, so they may not be; they are kept.
+LOST, DOUBTFUL, KEPT = range(3)
 
 
 class Check(NamedTuple):
@@ -92,7 +95,7 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
         capacity * (_HEAD + 2 * m)
         + 2 * agents * m
         + agents * (agents + 1)
-        + 2
+        + 3
         + (agents + 1) * n * (m + 1)
         + (own.barriers + pair.barriers) * (2 * n + 2)
         + 2,
@@ -110,8 +113,8 @@ def project(
     hold: float,
     u: Floats,
     work: Floats,
-) -> bool:
-    """Change u, within its bounds. False if a breach cannot be avoided."""
+) -> int:
+    """Change u, within its bounds, and say how the constraints stand."""
     size = plant.agents * plant.controls
     wanted, unclipped, work = work, work[size:], work[2 * size :]
     cuts, work = work, work[guard.capacity * (_HEAD + 2 * plant.controls) :]
@@ -143,7 +146,9 @@ def project(
             before, hope = hope, _predict(guard, plant, t, x, parameters, hold, u, cuts, 0, 0.0, work)[1]
             if hope >= 0 or (turn == 1 and hope >= before):
                 break
-    return count == 0 or hope > -BUFFER
+    if count and not hope > -BUFFER:
+        return LOST
+    return DOUBTFUL if work[2] < -_DOUBT else KEPT
 
 
 @kernel
@@ -162,7 +167,10 @@ def _round(guard: Guard, size: int, wanted: Floats, projected: Floats, onward: b
 def _watch(
     guard: Guard, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, move: float, watched: Floats
 ) -> None:
-    """Write the move that the list is good for, its length, and each (i, j) to check; i = j is an agent alone."""
+    """Write the move that the list is good for, its length, room for the least barrier, and each (i, j) to check.
+
+    An agent alone has i = j.
+    """
     n, agents, count = plant.states, plant.agents, 0
     for i in range(agents):
         for j in range(i if guard.own.barriers else i + 1, agents if guard.pair.barriers else i + 1):
@@ -171,8 +179,8 @@ def _watch(
                 call(guard.pair.reach, (t, x[i * n :], parameters, ours, x[j * n :], theirs, hold, watched))
                 if watched[0] > _FAR * move:
                     continue
-            watched[2 + 2 * count], watched[3 + 2 * count], count = i, j, count + 1
-    watched[0], watched[1] = 2 * move, count
+            watched[3 + 2 * count], watched[4 + 2 * count], count = i, j, count + 1
+    watched[0], watched[1], watched[2] = 2 * move, count, math.inf
 
 
 @kernel
@@ -194,7 +202,7 @@ def _predict(
     `work` begins with the list of `_watch`, which is kept from call to call.
     """
     n, m, agents = plant.states, plant.controls, plant.agents
-    watched, work = work, work[agents * (agents + 1) + 2 :]
+    watched, work = work, work[agents * (agents + 1) + 3 :]
     y, effects, work = work, work[agents * n :], work[agents * n * (m + 1) :]
     checks = hold / guard.step - 1e-6
     for i in range(agents):
@@ -217,7 +225,7 @@ def _predict(
             copy(work, ours, n)
             copy(work[n:], effect, n * m)
         for k in range(int(watched[1])):
-            i, j = int(watched[2 + 2 * k]), int(watched[3 + 2 * k])
+            i, j = int(watched[3 + 2 * k]), int(watched[4 + 2 * k])
             check = guard.own if i == j else guard.pair
             ours, theirs = plant.constants[i], plant.constants[j]
             now, then, slopes = work, work[check.barriers :], work[2 * check.barriers :]
@@ -225,6 +233,7 @@ def _predict(
             call(check.values, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, then, slopes))
             hope, known = min(hope, slopes[0]), False
             for r in range(check.barriers):
+                watched[2] = min(watched[2], now[r])
                 shortfall = now[r] * (1 - share / 2) - then[r] if now[r] > -BUFFER or step else 0.0
                 if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
                     continue

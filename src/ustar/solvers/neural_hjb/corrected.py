@@ -49,6 +49,17 @@ class CorrectedMethod:
         self._scale = physics.tensor(np.tile(problem.state_scale, problem.layout.agents))
         self._none, self._hold, self._end = physics.tensor([0.0, problem.hold, problem.horizon]).view(3, 1, 1)
 
+    @property
+    def seconds(self) -> float:
+        """About how long a step of training takes on one core. It counts work, so it is the same on every run."""
+        learned, agents = self.value.learned, self._plant.problem.layout.agents
+        run = 3e-10 * learned.blocks * learned.operations + 2e-9 * agents * self._physics.operations
+        return (
+            len(self._picks)
+            * (1 + self._base.looks_ahead)
+            * (6e-4 * (1 + (learned.blocks > 1)) + self._recipe.batch * run)
+        )
+
     def learning_rate(self, fraction: float) -> float:
         peak = self._recipe.learning_rate / (2 if self.teacher else 1)
         return peak * min(fraction / _WARM_UP + 0.03, (1 - fraction) / _COOL_DOWN + 0.01, 1)

@@ -49,6 +49,14 @@ class IteratedMethod:
         self._runs: Batch = (*survey.draw(random, recipe.batch), np.ones(recipe.batch, bool))
         self._roll, self._waiting = Replayed(self._roll_out, device), list[Batch]()
 
+    @property
+    def seconds(self) -> float:
+        """About how long a step of training takes on one core. It counts work, so it is the same on every run."""
+        learned, agents = self.value.learned, self._problem.layout.agents
+        evaluations = 2 + len(self._nudges)
+        run = 3e-10 * evaluations * learned.blocks * learned.operations + 2e-9 * agents * self._physics.operations
+        return 2e-3 * evaluations + self._recipe.batch * _STEPS / _FITS * run
+
     def learning_rate(self, fraction: float) -> float:
         return self._recipe.learning_rate * min(fraction / 0.02 + 0.03, (1 - fraction) / 0.8 + 0.005, 1)
 

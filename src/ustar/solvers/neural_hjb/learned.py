@@ -69,6 +69,12 @@ class Learned(Buffered):
         self.keep(traits=((inputs.traits - shift[traits]) * reach[traits]).astype(np.float32))
         self.keep(pairing=inputs.pairing.astype(np.float32))
 
+    @property
+    def operations(self) -> int:
+        """The weights that one block's value passes through."""
+        own, pair = (sum(map(Tensor.numel, part.parameters())) if part else 0 for part in (self.own, self.pair))
+        return own + int(self.inputs.neighbours[0]) * pair
+
     def others(self, t: Tensor, parameters: Tensor, runs: int) -> tuple[Tensor, Tensor]:
         """The scaled parameters and clocks, (times, runs, inputs), and how fast the clocks run, (times, 1, 2)."""
         if math.isfinite(self._horizon):

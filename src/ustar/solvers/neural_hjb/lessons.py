@@ -25,10 +25,11 @@ from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.tracking import origin_of
 
-_STEPS, _GUESSES = 30, 6
+_STEPS, _GUESSES, _GUESSES_ALONE = 30, 6, 12
 _FEWEST, _PROBES, _STREAMS, _SHOCKS_EACH, _REDRAWS = 200, 9, 8, 3, 5
 _SECONDS_EACH = 0.008  # by the planner's estimate; where a lesson takes longer, there are fewer
-_NEED, _NEED_ALONE = 0.05, 0.02  # the base's median gap, below which it is in the right valley already
+_CORNER = 0.2  # that a lone agent's few steps may cut, in state scales; training mends it
+_NEED, _NEED_ALONE = 0.05, 0.005  # the gap, or the error of the value, below which the base is in the right valley
 
 
 class Lessons(NamedTuple):
@@ -54,7 +55,7 @@ class Tutor:
             if any(features.reflecting_states(problem)):
                 return
             lone = Planner.of(problem, problem.horizon, _STEPS, [System.of(problem).alone()])
-            self._planners = [lone.for_agent(agent) for agent in range(problem.layout.agents)]
+            self._planners = [lone.for_agent(agent, _CORNER) for agent in range(problem.layout.agents)]
         elif not ILQR.check(features.without_noise(problem)):
             self._planners = [Planner.of(problem, problem.horizon, _STEPS)]
         if not self._planners or self._seconds > 1:
@@ -83,7 +84,7 @@ class Tutor:
         parts = len(self._planners)
         if not self._is_needed or (count := wanted * min(_SECONDS_EACH / self._seconds, 1)) < _FEWEST:
             return None
-        starts = math.ceil(count * min(parts, 8) / parts / _STREAMS / (1 + _SHOCKS_EACH))
+        starts = math.ceil(count * min(parts, 3) / parts / _STREAMS / (1 + _SHOCKS_EACH))
         # A fixed number of streams, so that the lessons do not depend on the number of cores.
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as threads:
             streams = threads.map(
@@ -123,7 +124,11 @@ class Tutor:
                 own = origin._replace(x=centre + deviation * random.standard_normal(len(centre)))
                 if parts == 1 and not self._plant.allowed(np.array([own.t]), own.x[None], own.parameters[None])[0]:
                     continue
-                if (plan := planner.screen(own, _GUESSES, random, self._deadline, first)) and plan.is_feasible:
+                if (
+                    plan := planner.screen(
+                        own, _GUESSES if parts == 1 else _GUESSES_ALONE, random, self._deadline, first
+                    )
+                ) and plan.is_feasible:
                     plans.append(plan)
                     break
             else:

@@ -61,8 +61,8 @@ class Recipe:
 
 _PAPER = Recipe(32, 1, 1800, 1024, 0.01, 0.02, 0.02, 0.02)
 _ROLLOUTS = Recipe(64, 3, 1100, 128, 0.02, 0.02, 0.02, 0.002)
-_SHARED = Recipe(64, 2, 2000, 400, 0.02, 0.02, 0.02, 0.002)  # the batch counts agents
-_ITERATION = Recipe(64, 3, 6000, 512, 0.01, 0.0, 0.0, 0.0)
+_SHARED = Recipe(48, 2, 2000, 200, 0.02, 0.02, 0.02, 0.002)  # the batch counts agents
+_ITERATION = Recipe(64, 3, 4000, 512, 0.01, 0.0, 0.0, 0.0)
 _SHARED_PAST = 3  # agents
 _WIDE_PAST = 24  # inputs of a network
 _GPU_BATCHES = 16
@@ -95,6 +95,11 @@ def recipe(problem: Problem, options: NeuralOptions, device: str) -> Recipe:
     return replace(_PAPER if options.preset == "paper" else default, **chosen)
 
 
+def budget(problem: Problem) -> float:
+    """The most seconds of one core that the default steps may take, by an estimate from the size of their work."""
+    return 60.0 if not shares_weights(problem) else min(50 * problem.layout.agents**0.5, 400)
+
+
 def _hard_controls(problem: Problem) -> Iterator[Fault]:
     controls = problem.layout.controls
     if math.prod(len(v.values) ** v.size for v in controls.variables if v.values is not None) > _MOST_CHOICES:
@@ -120,5 +125,5 @@ NEURAL_HJB = Solver(
         _hard_controls,
     ),
     "ustar.solvers.neural_hjb.training:solve",
-    verdict_seconds=4.0,
+    verdict_seconds=lambda problem: 24.0 if shares_weights(problem) else 6.0,
 )

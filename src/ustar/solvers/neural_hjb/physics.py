@@ -162,6 +162,12 @@ class Physics:
         self._law = Graph(variables, [*fixed, u], damped(graphs.solution()))
         self._search = None if graphs.has_closed_form else Pass([*variables, *fixed], damped(search(graphs)))
 
+    @property
+    def operations(self) -> int:
+        """Of one agent's step and control."""
+        passes = self._step.forward, self._law.forward, *([self._search] if self._search else [])
+        return sum(len(one.program.instructions) for one in passes)
+
     def tensor(self, numbers: object) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(numbers, float), device=self.device)
 

@@ -1,7 +1,8 @@
 """The stages of training."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,8 @@ import torch
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.simulation import Conditions
+from ustar.solvers import scenarios
 from ustar.solvers.features import is_exact_for_riccati
 from ustar.solvers.interface import Progress, Resources
 from ustar.solvers.neural_hjb.architecture import networks
@@ -22,15 +25,17 @@ from ustar.solvers.neural_hjb.descent import descend
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.iterated import IteratedMethod
 from ustar.solvers.neural_hjb.lessons import Tutor
-from ustar.solvers.neural_hjb.options import NeuralOptions, needs_iteration, recipe
+from ustar.solvers.neural_hjb.options import NeuralOptions, budget, needs_iteration, recipe
 from ustar.solvers.neural_hjb.paper import PaperMethod
 from ustar.solvers.neural_hjb.survey import Survey
 from ustar.solvers.neural_hjb.value import Correction
+from ustar.solvers.outcomes import is_no_worse, outcome
 
 _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the rollouts at which the policy is offered, besides both ends
 # Where lessons are needed, they and their imitation take these shares of the time, and rollouts the rest.
 _LESSONS, _IMITATION = 0.25, 0.3
 _LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 2, 2, 10_000  # for each of the recipe's steps
+_TRIALS = 32  # starts on which imitation must beat the first policy
 _CRITIC = 0.08  # of the time
 _FULL_EFFORT, _LEAST_EFFORT = 0.1, 0.15  # the gap that needs all of the recipe's steps, and the least share of them
 
@@ -77,39 +82,58 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
     yield Progress("finding a base", 0.0)
     training = Training(plant, options, resources)
     method, random, steps, began = training.method, training.random, training.recipe.steps, clock()
-    seconds = (resources.deadline - began) * (1 - _CRITIC)
-    resumed = Checkpoint.restore(resources.checkpoint, method.value) if resources.checkpoint else None
-    state, done = resumed or Checkpoint(), 0.0
-    save = partial(state.save, method.value)
-    if isinstance(method, CorrectedMethod) and not resumed:
-        first = training.policy()
-        yield Progress("solving examples", 0.0, candidate=first)
-        tutor = Tutor(first, random, began + _LESSONS * seconds)
-        if options.steps is None:
-            state.effort = float(np.clip(math.sqrt(tutor.gap / _FULL_EFFORT), _LEAST_EFFORT, 1))
-        state.lessons = tutor.lessons(min(_LESSONS_PER_STEP * steps, _MOST_LESSONS))
-    elif isinstance(method, IteratedMethod) and options.steps is None:
+    seconds, is_default = (resources.deadline - began) * (1 - _CRITIC), options.preset == "default"
+    state = Checkpoint()
+    if isinstance(method, CorrectedMethod):
+        state = yield from _teach(training, method, resources.checkpoint, began, seconds)
+    elif resources.checkpoint:
+        state = Checkpoint.restore(resources.checkpoint, method.value) or state
+    if isinstance(method, IteratedMethod):
         state.effort = _LEAST_EFFORT / 5 if is_exact_for_riccati(plant.problem) else 0.4 if resources.earlier else 1
-    if isinstance(method, CorrectedMethod) and state.lessons:
-        teacher, done = Imitation(method.value, state.lessons, random), _LESSONS + _IMITATION
-        stages = descend(teacher, _IMITATION_PER_STEP * steps, began + done * seconds, done=state.imitated)
-        for state.imitated, _, misfit in stages:
-            metrics = {"lessons": state.lessons.x.shape[1], "misfit": misfit}
-            yield Progress(
-                f"imitating on {training.device}", _LESSONS + _IMITATION * state.imitated, metrics, None, save
-            )
-        # Noise changes what is best, so there the lessons only say where to begin.
-        state.imitated, method.teacher = 1.0, None if plant.problem.is_noisy else teacher
-        yield Progress(f"imitating on {training.device}", done, candidate=training.policy())
+    if options.steps is None and not isinstance(method, PaperMethod):
+        affordable = budget(plant.problem) / method.seconds if training.device.type == "cpu" else steps
+        steps = math.ceil(state.effort * np.clip(affordable, steps / 8, steps))
 
+    done = _LESSONS + _IMITATION if state.lessons else 0.0
     stage, offers = f"training on {training.device}", _CANDIDATES[bool(training.survey) :]
-    steps, name = math.ceil(steps * state.effort * (1 - done)), "misfit" if training.survey else "median_cost"
-    stages = descend(method, steps, began + seconds, options.preset == "default", state.trained)
+    name, save = "misfit" if training.survey else "median_cost", partial(state.save, method.value)
+    stages = descend(method, math.ceil(steps * (1 - done)), began + seconds, is_default, state.trained)
     for state.trained, step, cost in stages:
         is_due = bool(offers) and state.trained >= offers[0]
         offers = tuple(share for share in offers if share > state.trained)
-        progress = Progress(stage, done + (1 - done) * state.trained, {"step": step, name: cost}, None, save)
+        progress = Progress(stage, done + (1 - done) * state.trained, {"step": step, name: cost}, checkpoint=save)
         yield replace(progress, candidate=training.policy()) if is_due else progress
     effort = min(training.recipe.steps / recipe(plant.problem, NeuralOptions(), "cpu").steps, 1)
     finish = partial(with_critic, effort=effort, random=random, device=training.device, deadline=resources.deadline)
-    yield Progress(stage, 1.0, candidate=training.policy(), finish=finish if options.preset == "default" else None)
+    yield Progress(stage, 1.0, candidate=training.policy(), finish=finish if is_default else None)
+
+
+def _teach(
+    training: Training, method: CorrectedMethod, checkpoint: bytes, began: float, seconds: float
+) -> Generator[Progress, None, Checkpoint]:
+    """Measure the first policy and, if it is in the wrong valley, imitate lessons."""
+    first, untaught, random = training.policy(), copy.deepcopy(method.value.state_dict()), training.random
+    problem, steps, stage = first.problem, training.recipe.steps, f"imitating on {training.device}"
+    yield Progress("solving examples", 0.0, candidate=first)
+    if not (state := checkpoint and Checkpoint.restore(checkpoint, method.value)):
+        tutor = Tutor(first, random, began + _LESSONS * seconds)
+        effort = float(np.clip(math.sqrt(tutor.gap / _FULL_EFFORT), _LEAST_EFFORT, 1))
+        state = Checkpoint(effort, lessons=tutor.lessons(min(_LESSONS_PER_STEP * steps, _MOST_LESSONS)))
+    if not state.lessons:
+        return state
+    teacher, metrics = Imitation(method.value, state.lessons, random), {"lessons": state.lessons.x.shape[1]}
+    save, until = partial(state.save, method.value), began + (_LESSONS + _IMITATION) * seconds
+    stages = descend(teacher, _IMITATION_PER_STEP * steps, until, done=state.imitated)
+    for state.imitated, _, misfit in stages:
+        yield Progress(stage, _LESSONS + _IMITATION * state.imitated, metrics | {"misfit": misfit}, checkpoint=save)
+    taught, state.imitated = training.policy(), 1.0
+    cases = scenarios.starts(first.plant, random, max(_TRIALS // method.value.learned.blocks, 2))
+    costs = [outcome(problem, one.simulate(cases, Conditions(one.hold, problem.step))) for one in (taught, first)]
+    if not (state.trained or is_no_worse(*costs)):
+        # Where many valleys are about as good, lessons contradict one another.
+        method.value.load_state_dict(untaught)
+        return replace(state, lessons=None)
+    # Noise changes what is best, so there the lessons only say where to begin.
+    method.teacher = None if problem.is_noisy else teacher
+    yield Progress(stage, _LESSONS + _IMITATION, candidate=taught)
+    return state

@@ -23,6 +23,7 @@ class Effort(NamedTuple):
     scale: float = 0.0  # about what the best plan costs; 0 takes the first guess's cost
     penalty: float = 30.0  # at first, in that scale
     deepest: float = math.inf  # a breach that no step may go past, unless the plan already has
+    corner: float = CORNER
     longest: float = math.inf  # a free duration
     give_up: float = math.inf  # a cost that is of no interest
     deadline: float = math.inf
@@ -54,13 +55,13 @@ def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[fl
         used += count
         cost, _, breach = forward(model, path, 0.0, 0.0, UPDATE)
         if last and breach <= FEASIBLE:
-            return cost, max(breach, _tunnelling(model, path)), converged
+            return cost, max(breach, _tunnelling(model, path) - effort.corner), converged
         if used >= effort.iterations or clock() > effort.deadline or cost > effort.give_up:
             break
         if breach > max(FEASIBLE, previous / 4):
             knobs[PENALTY] *= 5
         knobs[SOFTNESS], previous = max(knobs[SOFTNESS] / 4, effort.sharpest), breach
-    return cost, max(breach, _tunnelling(model, path)), False
+    return cost, max(breach, _tunnelling(model, path) - effort.corner), False
 
 
 @entry
@@ -124,7 +125,7 @@ def _stretch(model: Model, path: Path, damping: float, size: float, longest: flo
 
 @kernel
 def _tunnelling(model: Model, path: Path) -> float:
-    """How deep the plan goes into an obstacle between its knots, beyond the corner that any chord cuts."""
+    """How deep the plan goes into an obstacle between its knots."""
     x, n = path.x[0], path.x.shape[2]
     totals, between, work = path.work, path.work[3:], path.work[n + 3 :]
     fill(totals, 0.0, 3)
@@ -133,7 +134,7 @@ def _tunnelling(model: Model, path: Path) -> float:
             for a in range(n):
                 between[a] = x[k, a] + (x[k + 1, a] - x[k, a]) * quarter / 4
             knot_terms(model, path, k, between, SUM, totals, work)
-    return float(totals[2] - CORNER)
+    return float(totals[2])
 
 
 @kernel

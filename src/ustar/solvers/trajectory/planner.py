@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import casadi as ca
@@ -23,6 +23,9 @@ _MOST_SUBSTEPS, _ROUGH_STEPS = 4, 50
 _SCREENING = 0.08  # softness
 _GRACE = 0.3  # seconds that a solve may take past a job's deadline, so that there is some plan
 _STIFFEST = 1e4  # penalty, in costs, that a solve can begin with and still converge
+# Shares of the cost with no constraints. A plan that is dearer by the first is in an obstacle's way, and by the
+# second is probably stuck at one: then the search goes on, for up to `_PERSISTENCE` times as many guesses.
+_HINDERED, _STUCK, _PERSISTENCE = 0.02, 1.0, 5
 _RUNGE_KUTTA_WORK = 60_000  # past this, its derivatives take too long to compile
 
 
@@ -59,6 +62,7 @@ class Plan:
     cost: float
     breach: float
     converged: bool
+    is_stuck: bool = False  # whether the search that made it has found only plans that seem stuck
 
     @property
     def model(self) -> Model:
@@ -124,6 +128,13 @@ def _rough_steps(problem: Problem, span: float, steps: int) -> int:
     return min(steps, max(_ROUGH_STEPS, least_steps(problem, span)))
 
 
+def _excess(plan: Plan | None, loose: Plan | None) -> float:
+    """What the constraints add to the cost, as a share of it."""
+    if not (plan and loose):
+        return 0.0
+    return (plan.cost - loose.cost) / (abs(loose.cost) + 1e-300) if plan.rank[0] <= CORNER / 2 else math.inf
+
+
 class Planner:
     """Plans last until the horizon or, with none, for `span`. They have `steps` steps: more for a stiff
     plant, and fewer where each control is held for longer."""
@@ -132,7 +143,7 @@ class Planner:
         self, problem: Problem, span: float, steps: int, transcriptions: Sequence[Transcription], rough_steps: int = 0
     ) -> None:
         self.problem, self.span, self.steps, self.transcriptions = problem, span, steps, transcriptions
-        self.rough_steps = rough_steps or _rough_steps(problem, span, steps)
+        self.rough_steps, self.corner = rough_steps or _rough_steps(problem, span, steps), CORNER
 
     @classmethod
     def of(cls, problem: Problem, span: float, steps: int, systems: Sequence[System] | None = None) -> "Planner":
@@ -154,10 +165,12 @@ class Planner:
         rounds = 2 if model.path.margins + model.pair.margins else 1
         return 1.1e-8 * rounds * self.rough_steps * len(self.transcriptions) * (1000 + own + pairs + (n + m) ** 2 * n)
 
-    def for_agent(self, agent: int) -> "Planner":
-        """This planner of one agent, with that agent's constants."""
+    def for_agent(self, agent: int, corner: float = CORNER) -> "Planner":
+        """This planner of one agent, with that agent's constants. Its chords may cut `corner` off an obstacle."""
         constants = self.problem.layout.constant_rows[agent, None].copy()
-        return Planner(self.problem, self.span, self.steps, [t.with_constants(constants) for t in self.transcriptions])
+        own = Planner(self.problem, self.span, self.steps, [t.with_constants(constants) for t in self.transcriptions])
+        own.corner = corner
+        return own
 
     def finer(self, factor: int) -> "Planner":
         return Planner(self.problem, self.span, self.steps * factor, self.transcriptions, self.rough_steps * factor)
@@ -183,19 +196,23 @@ class Planner:
         path.x[0, :, size:] = min(guess.duration, self.remaining(origin.t))
         path.x[0, 0, :size] = origin.x
         softness = effort.softness if transcription.is_smoothed else 0.0
-        effort = effort._replace(softness=softness, longest=self.remaining(origin.t))
+        effort = effort._replace(softness=softness, corner=self.corner, longest=self.remaining(origin.t))
         cost, breach, converged = optimise(model, path, effort, guess.follow)
         return Plan(transcription, path, cost, breach, converged)
 
     def search(self, origin: Origin, first: Guess, effort: Effort, random: np.random.Generator) -> Iterator[Plan]:
         """Plans until the deadline: for each ending, from `first`, from rest and from shaken guesses."""
         best: Plan | None = None
+        loose: Plan | None = None
         turn, endings = 0, len(self.transcriptions)
         cheats = [0] * endings
         while not turn or clock() < effort.deadline:
             transcription, guess, boldness = self.transcriptions[turn % endings], first, 1.0
             if turn // endings == 2:
                 guess = self.resting(origin, len(first.u))._replace(follow=not first.follow)
+            elif turn >= endings and _excess(best, loose) > _HINDERED and (turn % 2 or _excess(best, loose) > _STUCK):
+                assert loose
+                guess, boldness = self._rerouted(loose, random), 1.5
             elif turn >= endings:
                 if best and math.isfinite(best.cost) and random.random() < 0.7:
                     guess = best.guess
@@ -203,17 +220,19 @@ class Planner:
                 boldness = min(1 + cheats[turn % endings] / 2, 5)
                 guess = self._shaken(transcription, guess, boldness, random)
             elif not effort.scale and transcription.model.path.margins + transcription.model.pair.margins:
-                effort = effort._replace(scale=self._unconstrained_cost(transcription, origin, first, effort))
+                # An idle first guess would overstate many times the cost that penalties are measured in.
+                loose = self._unconstrained(transcription, origin, first, effort)
+                effort = effort._replace(scale=abs(loose.cost) if loose else 0.0)
             wary = effort._replace(penalty=min(effort.penalty * boldness**4, _STIFFEST), deepest=CORNER / 2)
             plan = self.improve(transcription, origin, guess, wary if boldness > 1 else effort)
             if best is None or plan.rank < best.rank:
                 best = plan
-                if plan.is_feasible:
+                if plan.is_feasible and _excess(plan, loose) <= _STUCK:
                     effort = effort._replace(scale=abs(plan.cost), give_up=plan.cost + 0.05 * abs(plan.cost))
             assert best
             cheats[turn % endings] += not plan.is_feasible and plan.cost <= best.cost
             turn += 1
-            yield plan
+            yield replace(plan, is_stuck=_excess(best, loose) > _STUCK)
 
     def screen(
         self,
@@ -229,7 +248,8 @@ class Planner:
         found, effort = [], self.screening()._replace(deadline=max(deadline, clock() + _GRACE))
         for plan in self.search(origin, first, effort, random):
             found.append(plan)
-            if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else guesses):
+            wanted = guesses * (_PERSISTENCE if plan.is_stuck else 1)
+            if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else wanted):
                 break
         winner = min(found, key=lambda plan: plan.rank)
         return winner if math.isfinite(winner.cost) else None
@@ -259,13 +279,22 @@ class Planner:
         polished = self.improve(plan.transcription, origin, plan.guess.resampled(steps), effort)
         return polished if polished.is_feasible or polished.breach <= plan.breach < math.inf else plan
 
-    def _unconstrained_cost(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> float:
-        """A measure of cost for the penalties, where an idle first guess would overstate it many times."""
+    def _unconstrained(self, transcription: Transcription, origin: Origin, guess: Guess, effort: Effort) -> Plan | None:
         if transcription.model.free_duration:
-            return 0.0
-        loose = effort._replace(penalty=1e-9, iterations=8, give_up=-math.inf)
-        cost = self.improve(transcription, origin, guess, loose).cost
-        return abs(cost) if math.isfinite(cost) else 0.0
+            return None
+        plan = self.improve(
+            transcription, origin, guess, effort._replace(penalty=1e-9, iterations=8, give_up=-math.inf)
+        )
+        return plan if math.isfinite(plan.cost) else None
+
+    def _rerouted(self, loose: Plan, random: np.random.Generator) -> Guess:
+        """A wide bend in the path that ignores obstacles, on the scale of that path's own length."""
+        agents, share = loose.model.agents, np.linspace(0, 1, len(loose.x))[:, None]
+        scale = np.tile(self.problem.state_scale, agents)
+        direction = random.standard_normal(len(scale)) * np.repeat(random.permutation(agents) < 2, len(scale) // agents)
+        width = max((np.ptp(loose.x, axis=0) / scale).max(), 2) * random.uniform(0.15, 1) ** 1.5
+        bend = np.sin(np.pi * share ** random.uniform(0.4, 1.2)) ** 0.7 * (share < 1)
+        return loose.guess._replace(x=loose.x + bend * direction / np.abs(direction).max() * width * scale)
 
     def _shaken(
         self, transcription: Transcription, guess: Guess, boldness: float, random: np.random.Generator
