@@ -33,6 +33,8 @@ def solve(
 ) -> bytes:
     """The artifact of the best policy found, with its verdict. `began` is when the job did, on the `clock`."""
     began = clock() if began is None else began
+    if options.earlier and not resources.earlier:
+        raise SolverError(f"the policy {options.earlier} to start from was not supplied")
     limit = options.time_limit or math.inf
     checking = min(solver.verdict_seconds(problem), _VERDICT_SHARE * limit)
     resources = replace(resources, deadline=began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))

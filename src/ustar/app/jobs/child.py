@@ -1,7 +1,7 @@
 """The process in which one job runs, so that a crash takes nothing else with it.
 
-It starts ahead of its job and loads torch while it waits. Its channel carries JSON messages, each followed
-by an artifact or by nothing.
+It starts ahead of its job and loads torch while it waits. It receives an order in JSON, a stored policy and a
+checkpoint; the last two may be empty. It sends JSON messages, each followed by an artifact, a checkpoint or nothing.
 """
 
 import importlib
@@ -19,11 +19,11 @@ from ustar.models.policy import artifact
 from ustar.models.problem import build_problem
 from ustar.solvers import driver, warm_up
 from ustar.solvers.catalogue import SOLVERS
-from ustar.solvers.interface import Progress, SolverError
+from ustar.solvers.interface import Progress, Resources, SolverError
 from ustar.solvers.verdict.judge import evaluate
 from ustar.solvers.verdict.report import EvaluationOptions
 
-_REPORT_SECONDS = 0.1
+_REPORT_SECONDS, _CHECKPOINT_SECONDS = 0.1, 5.0
 
 
 def main(channel: Connection) -> None:
@@ -31,18 +31,20 @@ def main(channel: Connection) -> None:
         channel.send_bytes(json.dumps(message).encode())
         channel.send_bytes(payload)
 
-    reported, stage = -math.inf, ""
+    reported, saved, stage = -math.inf, -math.inf, ""
 
     def report(progress: Progress) -> None:
-        nonlocal reported, stage
+        nonlocal reported, saved, stage
         if clock() - reported >= _REPORT_SECONDS or progress.stage != stage:
-            reported, stage = clock(), progress.stage
-            send({"progress": {"stage": progress.stage, "fraction": progress.fraction, **progress.metrics}})
+            reported, stage, checkpoint = clock(), progress.stage, b""
+            if progress.checkpoint and reported - saved >= _CHECKPOINT_SECONDS:
+                saved, checkpoint = reported, progress.checkpoint()
+            send({"progress": {"stage": stage, "fraction": progress.fraction, **progress.metrics}}, checkpoint)
 
     for solver in SOLVERS.values():
         importlib.import_module(solver.generator.partition(":")[0])
     warm_up.planning()
-    order, payload = json.loads(channel.recv_bytes()), channel.recv_bytes()
+    order, payload, checkpoint = json.loads(channel.recv_bytes()), channel.recv_bytes(), channel.recv_bytes()
     try:
         if order["kind"] == "evaluate":
             options = EvaluationOptions.read(order["options"])
@@ -50,7 +52,10 @@ def main(channel: Connection) -> None:
         else:
             solver, problem = SOLVERS[order["solver"]], build_problem(order["problem"])
             chosen = solver.options.read(order["options"])
-            send({"policy": True}, driver.solve(problem, solver, chosen, order["device"], report, order["began"]))
+            resources = Resources(
+                order["device"], earlier=artifact.load(payload)[0] if payload else None, checkpoint=checkpoint
+            )
+            send({"policy": True}, driver.solve(problem, solver, chosen, resources, report, order["began"]))
     except SolverError as error:
         send({"error": str(error)})
     except Exception as error:

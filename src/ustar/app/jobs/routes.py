@@ -15,10 +15,11 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from ustar.app.bodies import DocumentBody, described
 from ustar.app.db.tables import jobs
+from ustar.app.errors import ApiError
 from ustar.app.jobs.store import OPEN, Status, cancel_job, create_job, find_job, find_repeat
 from ustar.app.problems.store import find_document, store_problem
 from ustar.app.registry.routes import Ref
-from ustar.app.registry.store import Row
+from ustar.app.registry.store import Row, resolve
 from ustar.app.services import Services, Shared
 from ustar.models.document import read_document
 from ustar.models.errors import InputError, show, within
@@ -109,6 +110,19 @@ def _problem_of(services: Services, source: Any) -> Problem:
     raise InputError.at("", f"found {show(source)}; expected a problem, or the id of a stored one")
 
 
+def _earlier(connection: sa.Connection, ref: str, problem: Problem, solver: str) -> str:
+    """The version to start from, by its number, so that the job does not depend on when it runs."""
+    try:
+        row = resolve(connection, ref)
+    except ApiError as error:
+        raise InputError.at("/options/from", str(error)) from None
+    if row.solver != solver or row.manifest["options"].get("preset") == "paper":
+        raise InputError.at("/options/from", f"{row.name}@{row.version} was not made by the default method of {solver}")
+    if row.layout != problem.names:
+        raise InputError.at("/options/from", f"{row.name}@{row.version} has other states, controls or parameters")
+    return f"{row.name}@{row.version}"
+
+
 @router.post(
     "/jobs",
     status_code=202,
@@ -122,17 +136,21 @@ def post_job(services: Shared, body: DocumentBody, response: Response, idempoten
     with within("/problem"):
         problem = _problem_of(services, request.problem)
     solver, options, reason = choose(problem, request.solver, request.options)
+    given = options.model_dump(exclude_none=True)
     job = {
         "kind": "train",
         "problem": problem.id,
         "solver": solver.name,
-        "options": options.model_dump(exclude_none=True),
+        "options": given,
         "name": request.name or problem.file.name,
     }
 
     def fields(connection: sa.Connection) -> dict[str, Any]:
         store_problem(connection, problem)
-        return job | {"reason": reason}
+        earlier = (
+            {} if options.earlier is None else {"from": _earlier(connection, options.earlier, problem, solver.name)}
+        )
+        return job | {"reason": reason, "options": given | earlier}
 
     return _submit(services, response, idempotency_key, job, fields)
 

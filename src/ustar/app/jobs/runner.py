@@ -10,9 +10,10 @@ from multiprocessing import Pipe
 from typing import Any
 
 import sqlalchemy as sa
+from obstore.exceptions import BaseError
 
 from ustar.app.errors import ApiError
-from ustar.app.jobs.store import Attempt, SupersededError, progress
+from ustar.app.jobs.store import OPEN, Attempt, SupersededError, find_job, progress
 from ustar.app.problems.store import find_document
 from ustar.app.processes import spawn
 from ustar.app.registry.store import Registry
@@ -75,6 +76,10 @@ class Runner:
                 finally:
                     self._child.close()
                     self._child = _Child()
+            with self._database.read() as connection:
+                is_over = find_job(connection, job_id).status not in OPEN
+            if is_over:
+                self._registry.artifacts.delete_checkpoints(job_id)
         if self._stopping.is_set():
             # Returning would tell the queue that the job is done. The process is about to exit.
             threading.Event().wait()
@@ -101,14 +106,16 @@ class Runner:
         job, began = attempt.job, clock()
         with self._database.read() as connection:
             document = find_document(connection, job.problem)
-        stored = b""
-        if job.kind == "evaluate":
-            stored = self._registry.artifacts.get(self._registry.find(f"{job.name}@{job.version}").artifact)
+        artifacts, stored = self._registry.artifacts, b""
+        if ref := f"{job.name}@{job.version}" if job.kind == "evaluate" else job.options.get("from"):
+            stored = artifacts.get(self._registry.find(ref).artifact)
         if self._child.process.poll() is not None:
             self._child.close()
             self._child = _Child()
         order = {"kind": job.kind, "solver": job.solver, "options": job.options, "device": self._device}
-        outcome = self._exchange(attempt, order | {"problem": document, "began": began}, stored)
+        outcome = self._exchange(
+            attempt, order | {"problem": document, "began": began}, stored, artifacts.last_checkpoint(job.id)
+        )
         if outcome is None:
             return False
         message, artifact = outcome
@@ -128,18 +135,28 @@ class Runner:
         )
         return True
 
-    def _exchange(self, attempt: Attempt, order: dict[str, Any], payload: bytes) -> tuple[dict[str, Any], bytes] | None:
+    def _keep(self, attempt: Attempt, checkpoint: bytes) -> None:
+        try:
+            self._registry.artifacts.put_checkpoint(attempt.job.id, attempt.job.attempt, checkpoint)
+        except (BaseError, OSError) as error:
+            log.warning("job %s goes on without a checkpoint: %s", attempt.job.id, error)
+
+    def _exchange(
+        self, attempt: Attempt, order: dict[str, Any], *payloads: bytes
+    ) -> tuple[dict[str, Any], bytes] | None:
         """The child's last message. Each tick's write of the progress also finds out about a cancel."""
         channel, latest, ticked = self._child.channel, attempt.job.progress, 0.0
         try:
-            channel.send_bytes(json.dumps(order).encode())
-            channel.send_bytes(payload)
+            for part in (json.dumps(order).encode(), *payloads):
+                channel.send_bytes(part)
             while not self._stopping.is_set():
                 if channel.poll(_TICK_SECONDS):
                     message, payload = json.loads(channel.recv_bytes()), channel.recv_bytes()
                     if "progress" not in message:
                         return message, payload
                     latest = progress(**message["progress"])
+                    if payload:
+                        self._keep(attempt, payload)
                 if clock() - ticked >= _TICK_SECONDS:
                     ticked = clock()
                     with self._database.write() as connection:

@@ -1,4 +1,4 @@
-"""Artifacts in an object store: a folder by default."""
+"""Artifacts and checkpoints in an object store: a folder by default."""
 
 import uuid
 from contextlib import suppress
@@ -25,3 +25,18 @@ class Artifacts:
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
             self._store.delete(key)
+
+    def put_checkpoint(self, job: str, attempt: int, checkpoint: bytes) -> None:
+        """Each attempt has its own key, so that one that was given up cannot overwrite its successor's."""
+        self._store.put(f"checkpoints/{job}-{attempt:09}", checkpoint)
+
+    def last_checkpoint(self, job: str) -> bytes:
+        return self.get(max(keys)) if (keys := self._checkpoints(job)) else b""
+
+    def delete_checkpoints(self, job: str) -> None:
+        for key in self._checkpoints(job):
+            self.delete(key)
+
+    def _checkpoints(self, job: str) -> list[str]:
+        listed = self._store.list("checkpoints").collect()
+        return [found["path"] for found in listed if found["path"].startswith(f"checkpoints/{job}-")]

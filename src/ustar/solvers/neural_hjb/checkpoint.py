@@ -25,8 +25,11 @@ class Checkpoint:
 
     @classmethod
     def restore(cls, saved: bytes, value: Value) -> "Checkpoint | None":
-        """None if it is of another network, as when the service was upgraded in between."""
-        tensors = safetensors.torch.load(saved)
+        """None if it is damaged or of another network, as when the service was upgraded in between."""
+        try:
+            tensors = safetensors.torch.load(saved)
+        except safetensors.SafetensorError:
+            return None
         state = {name.removeprefix("value."): part for name, part in tensors.items() if name.startswith("value.")}
         if {name: part.shape for name, part in state.items()} != {k: v.shape for k, v in value.state_dict().items()}:
             return None
