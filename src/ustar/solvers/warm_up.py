@@ -22,7 +22,7 @@ def serving() -> None:
     plant = GuardedPlant(_smallest_problem())
     case = scenarios.nominal(plant.problem)
     shared = {"centres": (2, 1), "bends": (2, 1), "matrices": (2, 1, 2, 2), "defaults": (0,)}
-    learned = {"traits": (1, 0), "scaling": (2, 3), "pairing": (2, 1), "neighbours": (1,)}
+    learned = {"traits": (1, 0), "scaling": (2, 3), "pairing": (2, 1), "neighbours": (1,), "strides": (2,)}
     kinds = {
         "neural": shared | learned | {"hessians": (2, 1, 1), "controls": (2, 1, 1), "floor": (1,), "looks_ahead": (1,)},
         "plan": shared | {"controls": (2, 1), "gains": (2, 1, 2)},

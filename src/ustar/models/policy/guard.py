@@ -20,7 +20,7 @@ from ustar.models.policy.barriers import BUFFER, Barriers
 from ustar.models.problem import Problem
 from ustar.models.scales import around_start, control_scale
 
-_RETREATS, _ROUNDS, _SWEEPS, _MOST_CHECKS = 3, 12, 100, 32
+_RETREATS, _ROUNDS, _SWEEPS, _MOST_CHECKS = 6, 12, 100, 32
 _GLANCE = 0.1
 _DOUBT = 0.01  # in state scales
 _CROWD, _FAR = 16, 12.0  # past this many agents, pairs this many of the fastest one's moves from a breach go unchecked
@@ -115,35 +115,44 @@ def project(
     work: Floats,
 ) -> int:
     """Change u, within its bounds, and say how the constraints stand."""
-    size = plant.agents * plant.controls
+    m, size = plant.controls, plant.agents * plant.controls
     wanted, unclipped, work = work, work[size:], work[2 * size :]
-    cuts, work = work, work[guard.capacity * (_HEAD + 2 * plant.controls) :]
+    cuts, work = work, work[guard.capacity * (_HEAD + 2 * m) :]
     count, hope, work[0] = 0, 0.0, -1.0
     copy(u, wanted, size)
     for retreat in range(_RETREATS + 1):
         copy(u, unclipped, size)
-        count, settled = 0, False
+        count = fresh = 0
+        settled = False
         for attempt in range(_ROUNDS + 1):
-            more, hope = _predict(guard, plant, t, x, parameters, hold, u, cuts, count, 0.1 if attempt else 0.0, work)
+            more, hope = _predict(
+                guard, plant, t, x, parameters, hold, u, cuts, count, 0.1 if attempt else 0.0, retreat == 1, work
+            )
             if more == count or attempt == _ROUNDS:
                 settled = more == count < guard.capacity
                 break
-            count = more
+            fresh, count = count, more
             if not _solve(guard, plant, bounds, cuts, count, unclipped, u):
                 settled = True
                 break
         if settled or hope >= 0 or retreat == _RETREATS:
             break
-        # The control is too violent for its cuts to hold, as in a crowd. Begin again from a gentler one.
+        # Cuts taken inside an obstacle with corners can point through its far side, so first take them from outside.
+        # If the control is too violent for any to hold, as in a crowd, the agents in the last ones go more gently.
+        # In the end all stand still.
+        copy(wanted if retreat == 0 else u, unclipped, size)
+        for cut in range(fresh, count if 0 < retreat < _RETREATS - 1 else 0):
+            for c in range(2 * m):
+                place, idle = int(cuts[cut * (_HEAD + 2 * m) + c // m]) * m + c % m, bounds[2, c % m]
+                unclipped[place] = idle + (u[place] - idle) * (0.2 if retreat < 3 else 0.0)
         for i in range(size):
-            idle = bounds[2, i % plant.controls]
-            u[i] = idle + (u[i] - idle) * (0.2 if retreat < _RETREATS - 1 else 0.0)
+            u[i] = unclipped[i] if retreat < _RETREATS - 1 else bounds[2, i % m]
     if (count or retreat) and guard.sets.shape[1]:
         # A control from a finite set goes on to the next value or, if only that keeps the constraints, back.
         copy(u, unclipped, size)
         for turn in range(3):
             _round(guard, size, wanted, unclipped, turn != 1, u)
-            before, hope = hope, _predict(guard, plant, t, x, parameters, hold, u, cuts, 0, 0.0, work)[1]
+            before, hope = hope, _predict(guard, plant, t, x, parameters, hold, u, cuts, 0, 0.0, False, work)[1]
             if hope >= 0 or (turn == 1 and hope >= before):
                 break
     if count and not hope > -BUFFER:
@@ -195,6 +204,7 @@ def _predict(
     cuts: Floats,
     count: int,
     slack: float,
+    from_outside: bool,
     work: Floats,
 ) -> tuple[int, float]:
     """Follow u over the hold, and cut where it first fails. Returns the count of cuts and the least hope.
@@ -238,8 +248,14 @@ def _predict(
                 if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
                     continue
                 if not known:
-                    call(check.slopes, (later, y[i * n :], parameters, ours, y[j * n :], theirs, hold, slopes))
+                    at, where = (t, x) if from_outside else (later, y)
+                    call(check.slopes, (at, where[i * n :], parameters, ours, where[j * n :], theirs, hold, slopes))
                     known = True
+                tangent = now[r]
+                for a in range(2 * n if from_outside else 0):
+                    place = (i if a < n else j) * n + a % n
+                    tangent += slopes[2 * n * r + a] * (y[place] - x[place])
+                shortfall += max(then[r] - tangent, 0.0) if from_outside else 0.0
                 _cut(plant, i, j, slopes[2 * n * r :], effects, u, shortfall, cuts[count * (_HEAD + 2 * m) :])
                 count += 1
         if count > before and hope < 0 and step:

@@ -35,6 +35,7 @@ class NeuralLaw(NamedTuple):
     hessians: Floats  # (knots, agents, states²), of each agent's value
     controls: Floats  # (knots, agents, controls), the centre of the damping
     floor: Floats
+    strides: Floats  # (knots,): the shortest hold that the damping allows for
     nudges: Floats  # `Hamiltonian.nudges`
     looks_ahead: bool
     step: float
@@ -65,6 +66,7 @@ def read_neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
         tensors.take("hessians", len(base.times), agents, n * n),
         tensors.take("controls", len(base.times), agents, m),
         tensors.take("floor", m),
+        tensors.take("strides", len(base.times)),
         graphs.nudges,
         bool(tensors.take("looks_ahead", 1)[0]),
         problem.step,
@@ -101,7 +103,7 @@ def _minimising(
                 add_scaled(lead / steps, spare, y, size)
         k, share = locate(law.base.times, t + lead)
         phi = _evaluate(law, plant, t + lead, y, parameters, gradient, work)
-        value = value if again else phi
+        value, stride = value if again else phi, max(hold, (1 - share) * law.strides[k] + share * law.strides[k + 1])
         for i in range(plant.agents):
             copy(gradient[i * n :], costate, n)
             place = n
@@ -120,7 +122,7 @@ def _minimising(
             at = Point(t + lead, y[i * n :], parameters, plant.constants[i], costate, damping, centre)
             previous = u[i * m :] if again else base
             own = (at.t, at.x, base, parameters, at.constants, at.costate)
-            call(law.damping, own + (hessian, previous, hold, lead, law.floor, damping, centre))  # noqa: RUF005
+            call(law.damping, own + (hessian, previous, stride, lead, law.floor, damping, centre))  # noqa: RUF005
             minimise(law.minimiser, at, u[i * m :], work)
     return value
 

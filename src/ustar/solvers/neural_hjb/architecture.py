@@ -15,7 +15,7 @@ from ustar.solvers.neural_hjb.neighbours import nearness
 from ustar.solvers.neural_hjb.network import Network
 from ustar.solvers.neural_hjb.options import Recipe, shares_weights
 
-_NEIGHBOURS = 4
+_NEIGHBOURS, _PAIR_WIDTH = 4, 0.5
 _RADIUS = 1.5  # times the usual distance to the last neighbour
 _SHARPNESS = 4.0  # a lead of one radius, as an input
 
@@ -27,7 +27,7 @@ def networks(problem: Problem, recipe: Recipe, base: Base, earlier: Policy | Non
     if earlier is None:
         pair = None
         if inputs.neighbours[0]:
-            pair = Network(count + lead, math.ceil(0.75 * recipe.width), min(recipe.layers, 2))
+            pair = Network(count + lead, math.ceil(_PAIR_WIDTH * recipe.width), min(recipe.layers, 2))
         return Learned(
             problem, inputs, base.gain / recipe.width**0.5, Network(count, recipe.width, recipe.layers), pair
         )

@@ -14,6 +14,7 @@ from ustar.models.compiled.native import Native
 from ustar.models.policy.quadratic import homogeneous
 from ustar.models.problem import Problem
 from ustar.solvers.interface import Resources, SolverError
+from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
 from ustar.solvers.trajectory.expansion import expand
 from ustar.solvers.trajectory.planner import MOST_STEPS, Origin, Plan, Planner
 from ustar.solvers.trajectory.system import System
@@ -21,6 +22,8 @@ from ustar.solvers.trajectory.transcription import Transcription
 
 _STEPS, _GUESSES, _CLOUD = 200, 24, 33
 _GAIN = 20.0
+LEAST_STEPS, _STRIDE = 25, 0.7
+_RATE_PER_STEP = 0.7  # the feedback's fastest rate times a step
 # The least curvature of a bounded control's cost, as spreads for half its range over the horizon. A sharper
 # law switches within a training step, and its gradients are then noise.
 _FLOOR = 0.3
@@ -33,13 +36,18 @@ class Base:
     controls: Floats  # (knots, agents, controls)
     matrices: Floats  # (knots, blocks, d, d), as in `Quadratic`
     hessians: Floats  # (knots, agents, states²), for the damping
-    rates: Floats  # (knots,) the feedback's fastest
+    steps: Floats  # (knots,) how long a step of training is
     floor: Floats  # the least curvature in each control
     middles: Floats  # of each component of x
     ranging: Floats  # how far it goes from there
     spread: float  # how much the cost varies when the states move by their scale
     gain: float  # what a network of order one is worth
     looks_ahead: bool  # the hold that the service picks is short enough to ignore; the user's own may not be
+
+    @property
+    def strides(self) -> Floats:
+        """The least hold that the law is damped for. Training cannot see a feedback that is faster than its steps."""
+        return _STRIDE * self.steps * (not self.looks_ahead)
 
 
 def find_base(problem: Problem, random: np.random.Generator, resources: Resources) -> Base:
@@ -75,13 +83,15 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     # of the controls that a gradient of one cost per scale would ask for.
     grip = float(grips[:early].mean(axis=0).sum()) * planner.steps
     gain = min(_GAIN * (spread / max(grip, 1e-300)) ** 0.5, 3 * spread / max(agents / 2, 1))
+    # Steps are short where the feedback is stiff, but no shorter than a hold or longer than the plant allows.
+    density = np.minimum(rates.max(axis=1) / times[1] / _RATE_PER_STEP, 1 / problem.hold)
     return Base(
         times,
         centres,
         np.concatenate([controls[:1], (controls[:-1] + controls[1:]) / 2, controls[-1:]]),
         matrices,
         matrices[..., :n, :n].reshape(len(times), agents, -1),
-        rates.max(axis=1) / (times[1] - times[0]),
+        1 / density.clip(max(problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, LEAST_STEPS / horizon)),
         floor,
         centres.mean(axis=0).ravel(),
         np.hypot(problem.state_scale, centres.std(axis=0)).ravel(),

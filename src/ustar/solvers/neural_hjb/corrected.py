@@ -11,18 +11,18 @@ from ustar.models.arrays import Floats
 from ustar.models.plant import CompiledPlant
 from ustar.solvers import scenarios
 from ustar.solvers.neural_hjb.base import Base
+from ustar.solvers.neural_hjb.berth import berth_of
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE, Context, Damping, Physics, Setting
+from ustar.solvers.neural_hjb.physics import Context, Damping, Physics, Setting
 from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.neural_hjb.value import Value, interpolate
 
-_LEAST_STEPS = 25
-_RATE_PER_STEP = 0.7  # the feedback's fastest rate times a step
 _SOFTNESS = (0.15, 0.03)  # at the first step and the last
 _PENALTY = 200.0  # for one state scale of breach over the whole horizon, in spreads
+_WIDER = 1.3  # than `shock`, at most, so that its tails are learned
 _TRACED = 0.25  # the share of each batch that the penalties see
 _VALUE_WEIGHT = 0.1  # of the misfit between Φ and the cost that the run went on to pay
 _TEACHER_WEIGHT = 10.0  # rollouts alone would soon flatten the ridges between valleys
@@ -36,18 +36,23 @@ class CorrectedMethod:
         self._plant, self._recipe, self._base, self._random, problem = plant, recipe, base, random, plant.problem
         self.value, self.optimiser, self.spread = value, Soap(value.parameters(), recipe.learning_rate), base.spread
         self.teacher: Imitation | None = None
-        # Steps are short where the feedback is stiff, but no shorter than a hold or longer than the plant allows.
-        density = np.minimum(base.rates / _RATE_PER_STEP, 1 / problem.hold)
-        density = density.clip(max(problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, _LEAST_STEPS / problem.horizon))
+        density = 1 / base.steps
         self._count = np.append(0, np.cumsum((density[1:] + density[:-1]) / 2 * np.diff(base.times)))
         self._picks = self._grid()[1]
         # What one agent does should weigh the same however many others there are.
         self._unit = base.spread / max(value.learned.blocks / 2, 1)
         path = base.centres.reshape(-1, problem.layout.states.size)
-        setting = Setting(_PENALTY * self._unit / problem.horizon, path, base.floor, 1 / density.min(), tempered=True)
+        setting = Setting(
+            _PENALTY * self._unit / problem.horizon,
+            path,
+            base.floor,
+            1 / density.min(),
+            berth_of(problem),
+            tempered=True,
+        )
         self._physics = physics = Physics(problem, setting, value.times.device)
         self._scale = physics.tensor(np.tile(problem.state_scale, problem.layout.agents))
-        self._none, self._hold, self._end = physics.tensor([0.0, problem.hold, problem.horizon]).view(3, 1, 1)
+        self._none, self._end = physics.tensor([0.0, problem.horizon]).view(2, 1, 1)
 
     @property
     def seconds(self) -> float:
@@ -90,12 +95,14 @@ class CorrectedMethod:
         # under the last control or, by a law that looks ahead, under the one that it would give at the beginning.
         holds = np.minimum(np.maximum(lengths, problem.hold), problem.horizon - grid[:-1])
         leads = holds / 2 if self._base.looks_ahead else np.append(0, np.maximum(lengths[1:] - problem.hold, 0) / 2)
+        if not self._base.looks_ahead:
+            holds = np.maximum(np.interp(grid[:-1] + leads, self._base.times, self._base.strides), problem.hold)
         return (
             cases.x,
             cases.parameters,
             np.array([grid[:-1], lengths, holds, leads, np.append(leads[1:], 0)]),
             struck,
-            random.standard_normal(cases.x.shape) * problem.shock,
+            random.standard_normal(cases.x.shape) * problem.shock * random.uniform(1, _WIDER, (runs, 1)),
             self._physics.shakes(random, len(lengths), runs),
             np.array(_SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** fraction),
             np.array(random.integers(2**30)),
@@ -146,7 +153,7 @@ class CorrectedMethod:
                 u, costate = law(steps + k, x, u, hold, self._none)
                 u = law(k, physics.predict(x, u, t, lead, context), u, hold, lead)[0]
             elif self._picks[k]:
-                u, costate = law(k, ahead, u, self._hold, lead)
+                u, costate = law(k, ahead, u, hold, lead)
             befores.append(x)
             x, ahead, cost = physics.step(x, u, (t, h, next_lead), context, shakes[k], costate)
             afters.append(x)

@@ -36,7 +36,7 @@ class IteratedMethod:
         self.value, self.optimiser = value, Soap(value.parameters(), recipe.learning_rate)
         problem, base, device = self._problem, survey.base, value.times.device
         box = (base.middles + _FURTHEST * base.ranging * [[-1], [1]]).reshape(-1, problem.layout.states.size)
-        setting = Setting(_PENALTY * base.spread / survey.span, box, base.floor, survey.step, tempered=False)
+        setting = Setting(_PENALTY * base.spread / survey.span, box, base.floor, survey.step, 0.0, tempered=False)
         self._physics = physics = Physics(problem, setting, device)
         self._middles, self._ranging = physics.tensor(base.middles), physics.tensor(base.ranging)
         self._softness, self._hold = physics.tensor(_SOFTNESS), physics.tensor([[problem.hold]])

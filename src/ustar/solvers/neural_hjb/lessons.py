@@ -8,27 +8,31 @@ import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
+import casadi as ca
 import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
+from ustar.models.compiled.native import Native
 from ustar.models.policy.policy import Policy
 from ustar.models.simulation import Cases, Conditions
 from ustar.solvers import features, scenarios
 from ustar.solvers.baselines.options import ILQR
+from ustar.solvers.neural_hjb.berth import berth_of, fading
 from ustar.solvers.neural_hjb.options import shares_weights
 from ustar.solvers.outcomes import outcome
 from ustar.solvers.trajectory.expansion import values_along
 from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
-from ustar.solvers.trajectory.system import System
+from ustar.solvers.trajectory.system import DURATION, ORIGIN, System
 from ustar.solvers.trajectory.tracking import origin_of
 
-_STEPS, _GUESSES, _GUESSES_ALONE = 30, 6, 12
+_STEPS, _GUESSES = 30, 6
 _FEWEST, _PROBES, _STREAMS, _SHOCKS_EACH, _REDRAWS = 200, 9, 8, 3, 5
 _SECONDS_EACH = 0.008  # by the planner's estimate; where a lesson takes longer, there are fewer
-_CORNER = 0.2  # that a lone agent's few steps may cut, in state scales; training mends it
+_WIDER = 1.5  # than `shock`, for a lone agent
 _NEED, _NEED_ALONE = 0.05, 0.005  # the gap, or the error of the value, below which the base is in the right valley
 
 
@@ -51,11 +55,17 @@ class Tutor:
     def __init__(self, policy: Policy, random: np.random.Generator, deadline: float) -> None:
         self._plant, self._random, self._deadline, problem = policy.plant, random, deadline, policy.problem
         self.gap, self._is_needed, self._planners = math.inf, False, list[Planner]()
+        equations = problem.equations
+        self._margin = Native.of(equations.symbols.own, [ca.mmin(ca.vertcat(1, equations.margins))])
         if shares_weights(problem):
             if any(features.reflecting_states(problem)):
                 return
-            lone = Planner.of(problem, problem.horizon, _STEPS, [System.of(problem).alone()])
-            self._planners = [lone.for_agent(agent, _CORNER) for agent in range(problem.layout.agents)]
+            system = System.of(problem).alone()
+            share = (system.knobs[ORIGIN] + system.symbols.t * system.knobs[DURATION]) / problem.horizon
+            # A plan may begin within its berth, and has a few steps to leave.
+            berth = fading(berth_of(problem), share) * ca.fmin(system.symbols.t * _STEPS / 3, 1)
+            lone = Planner.of(problem, problem.horizon, _STEPS, [replace(system, margins=system.margins - berth)])
+            self._planners = [lone.for_agent(agent, berth_of(problem)) for agent in range(problem.layout.agents)]
         elif not ILQR.check(features.without_noise(problem)):
             self._planners = [Planner.of(problem, problem.horizon, _STEPS)]
         if not self._planners or self._seconds > 1:
@@ -122,18 +132,26 @@ class Tutor:
                 if clock() > self._deadline:
                     return None
                 own = origin._replace(x=centre + deviation * random.standard_normal(len(centre)))
-                if parts == 1 and not self._plant.allowed(np.array([own.t]), own.x[None], own.parameters[None])[0]:
+                if parts > 1:
+                    own = self._outside(planner, own, centre)
+                    plan = planner.screen(own, _GUESSES // 2, random, self._deadline, first, _NEED_ALONE)
+                elif self._plant.allowed(np.array([own.t]), own.x[None], own.parameters[None])[0]:
+                    plan = planner.screen(own, _GUESSES, random, self._deadline, first)
+                else:
                     continue
-                if (
-                    plan := planner.screen(
-                        own, _GUESSES if parts == 1 else _GUESSES_ALONE, random, self._deadline, first
-                    )
-                ) and plan.is_feasible:
+                if plan and plan.is_feasible:
                     plans.append(plan)
                     break
             else:
                 return None
         return _Path(origin._replace(x=np.concatenate([plan.x[0] for plan in plans])), plans)
+
+    def _outside(self, planner: Planner, shocked: Origin, centre: Floats) -> Origin:
+        """A wider shock, cut short where it meets an obstacle: states against one are where agents get stuck."""
+        line = centre + np.linspace(0, _WIDER, 31)[:, None] * (shocked.x - centre)
+        fixed = self._plant.problem.layout.idle_control, shocked.parameters, planner.transcriptions[0].model.constants
+        is_clear = self._margin(shocked.t, line, *fixed)[0][:, 0] >= 0
+        return shocked._replace(x=line[max(is_clear.cumprod().sum() - 1, 0)])
 
     def _at_common_times(self, found: list[_Path]) -> Lessons:
         problem = self._plant.problem

@@ -60,8 +60,8 @@ class Recipe:
 
 
 _PAPER = Recipe(32, 1, 1800, 1024, 0.01, 0.02, 0.02, 0.02)
-_ROLLOUTS = Recipe(64, 3, 1100, 128, 0.02, 0.02, 0.02, 0.002)
-_SHARED = Recipe(48, 2, 2000, 200, 0.02, 0.02, 0.02, 0.002)  # the batch counts agents
+_ROLLOUTS = Recipe(64, 3, 900, 128, 0.02, 0.02, 0.02, 0.002)
+_SHARED = Recipe(64, 3, 2500, 200, 0.02, 0.02, 0.02, 0.002)  # the batch counts agents
 _ITERATION = Recipe(64, 3, 4000, 512, 0.01, 0.0, 0.0, 0.0)
 _SHARED_PAST = 3  # agents
 _WIDE_PAST = 24  # inputs of a network
@@ -125,5 +125,5 @@ NEURAL_HJB = Solver(
         _hard_controls,
     ),
     "ustar.solvers.neural_hjb.training:solve",
-    verdict_seconds=lambda problem: 24.0 if shares_weights(problem) else 6.0,
+    verdict_seconds=lambda problem: 24.0 if shares_weights(problem) else 5.0,
 )

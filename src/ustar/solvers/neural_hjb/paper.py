@@ -28,7 +28,9 @@ class PaperMethod:
         self.optimiser = torch.optim.Adam(self.value.parameters())
         self.spread = math.inf  # the paper never steps back
         path, floor = problem.start.centre.reshape(layout.agents, -1), np.zeros(layout.controls.size)
-        self._physics = Physics(problem, Setting(_PENALTY / problem.horizon, path, floor, 0.0, tempered=False), device)
+        self._physics = Physics(
+            problem, Setting(_PENALTY / problem.horizon, path, floor, 0.0, 0.0, tempered=False), device
+        )
         self._times = self._physics.tensor(np.linspace(0, problem.horizon, 2 * _STEPS + 1))
         self._weights = self._physics.tensor(np.tile([1, 2, 2, 1], _STEPS) * problem.horizon / _STEPS / 6)[:, None]
 

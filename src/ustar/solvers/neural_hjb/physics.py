@@ -18,6 +18,7 @@ from ustar.models.problem import Problem
 from ustar.models.problem.equations import column
 from ustar.models.scales import margin_scale
 from ustar.models.smoothing import smoothed
+from ustar.solvers.neural_hjb.berth import fading
 from ustar.solvers.neural_hjb.graphs import Graph, Pass
 from ustar.solvers.neural_hjb.neighbours import as_rows, nearest, nearness
 from ustar.solvers.neural_hjb.search import search
@@ -52,6 +53,7 @@ class Setting(NamedTuple):
     path: Floats  # states that runs stay near
     floor: Floats  # of the damping
     longest_step: float
+    berth: float  # more clearance from own constraints, which fades towards the horizon
     tempered: bool  # whether gradients through a step are kept short
 
 
@@ -63,8 +65,9 @@ class Physics:
         t, x, u, parameters, constants, other_x, other_constants = symbols = equations.symbols
         context = [parameters, constants, softness]
 
-        def penalty(margins: ca.SX) -> ca.SX:
-            breach = ca.fmin(margins / margin_scale(problem, margins) - _CLEARANCE, 0) if margins.numel() else 0
+        def penalty(margins: ca.SX, berth: float = 0.0) -> ca.SX:
+            clearance = _CLEARANCE + fading(berth, t / problem.horizon)
+            breach = ca.fmin(margins / margin_scale(problem, margins) - clearance, 0) if margins.numel() else 0
             return setting.penalty * ca.sumsqr(breach)
 
         def first_stop(pairwise: bool) -> ca.SX:
@@ -76,7 +79,7 @@ class Physics:
         pair = equations.pair_cost + penalty(exact.pair_margins)
         own = self._wrapped(
             equations.dynamics,
-            equations.running_cost + penalty(exact.margins),
+            equations.running_cost + penalty(exact.margins, setting.berth),
             equations.noise,
             equations.terminal_cost,
             ca.mmin(column([1, exact.margins])) >= 0,

@@ -20,7 +20,7 @@ from ustar.solvers.baselines.linearisation import Linearisation
 from ustar.solvers.baselines.lqr import lqr_policy
 from ustar.solvers.baselines.options import LQR
 from ustar.solvers.interface import SolverError
-from ustar.solvers.neural_hjb.base import Base
+from ustar.solvers.neural_hjb.base import LEAST_STEPS, Base
 from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
 
 _PROBES, _ROUNDS = 512, 12
@@ -69,7 +69,7 @@ class Survey:
             if not layout.states.each("periodic").any():
                 centres, matrices = centres.reshape(1, -1), whole
                 spread = float(np.std(regulator.control(cases, self.hold).value))
-        rates = [speed / _STRIDE * (2 if equations.stops else 1), feedback / _FEEDBACK, 25 / problem.horizon]
+        rates = [speed / _STRIDE * (2 if equations.stops else 1), feedback / _FEEDBACK, LEAST_STEPS / problem.horizon]
         rate = max(*rates, problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, 5 * problem.discount)
         self.step = max(1 / rate if rate > 0 else problem.step, self.hold)
         self.span = min(_SPAN * self.step, problem.horizon, 1 / (problem.discount + 1e-300))

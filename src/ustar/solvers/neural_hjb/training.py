@@ -34,7 +34,7 @@ from ustar.solvers.outcomes import is_no_worse, outcome
 _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the rollouts at which the policy is offered, besides both ends
 # Where lessons are needed, they and their imitation take these shares of the time, and rollouts the rest.
 _LESSONS, _IMITATION = 0.25, 0.3
-_LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 2, 2, 10_000  # for each of the recipe's steps
+_LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 2.5, 3, 10_000  # for each of the recipe's steps
 _TRIALS = 32  # starts on which imitation must beat the first policy
 _CRITIC = 0.08  # of the time
 _FULL_EFFORT, _LEAST_EFFORT = 0.1, 0.15  # the gap that needs all of the recipe's steps, and the least share of them
@@ -118,7 +118,7 @@ def _teach(
     if not (state := checkpoint and Checkpoint.restore(checkpoint, method.value)):
         tutor = Tutor(first, random, began + _LESSONS * seconds)
         effort = float(np.clip(math.sqrt(tutor.gap / _FULL_EFFORT), _LEAST_EFFORT, 1))
-        state = Checkpoint(effort, lessons=tutor.lessons(min(_LESSONS_PER_STEP * steps, _MOST_LESSONS)))
+        state = Checkpoint(effort, lessons=tutor.lessons(min(int(_LESSONS_PER_STEP * steps), _MOST_LESSONS)))
     if not state.lessons:
         return state
     teacher, metrics = Imitation(method.value, state.lessons, random), {"lessons": state.lessons.x.shape[1]}

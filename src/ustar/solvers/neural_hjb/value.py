@@ -37,7 +37,7 @@ def interpolate(times: Tensor, table: Tensor, t: Tensor) -> tuple[Tensor, Tensor
 
 
 class Value(Buffered):
-    """Subclasses give the quadratic. `hessians`, `controls` and `floor` are the law's damping."""
+    """Subclasses give the quadratic. `hessians`, `controls`, `floor` and `strides` are the law's damping."""
 
     times: Tensor
     defaults: Tensor
@@ -108,7 +108,9 @@ class Value(Buffered):
     @torch.no_grad()
     def tensors(self) -> dict[str, Floats]:
         centres, matrices = self.quadratic(self.times)[0]
-        found = {name: self.get_buffer(name) for name in ("times", "defaults", "hessians", "controls", "floor")}
+        found = {
+            name: self.get_buffer(name) for name in ("times", "defaults", "hessians", "controls", "floor", "strides")
+        }
         found |= {"centres": centres.flatten(1), "bends": torch.zeros_like(centres).flatten(1), "matrices": matrices}
         return self.learned.tensors() | {name: tensor.cpu().numpy() for name, tensor in found.items()}
 
@@ -122,7 +124,7 @@ class Correction(Value):
     def __init__(self, problem: Problem, learned: Learned, base: Base) -> None:
         super().__init__(problem, learned, base.times)
         self.keep(centres=base.centres, matrices=base.matrices)
-        self.keep(hessians=base.hessians, controls=base.controls, floor=base.floor)
+        self.keep(hessians=base.hessians, controls=base.controls, floor=base.floor, strides=base.strides)
 
     def quadratic(self, t: Tensor) -> tuple[Table, Table]:
         centres, matrices = interpolate(self.times, self.centres, t), interpolate(self.times, self.matrices, t)
@@ -151,7 +153,7 @@ class PaperValue(Value):
         lift[size:-2, -1], lift[-2, -1], lift[-1, -1], later[-2, -1] = problem.default_parameters, 0, 1, 1
         self.keep(lift=lift, later=later, last=np.eye(count + 1)[-1], floor=np.zeros(layout.controls.size))
         self.keep(hessians=np.zeros((len(times), layout.agents, layout.states.size**2)))
-        self.keep(controls=np.tile(layout.idle_control, (len(times), layout.agents, 1)))
+        self.keep(strides=0 * times, controls=np.tile(layout.idle_control, (len(times), layout.agents, 1)))
 
     def quadratic(self, t: Tensor) -> tuple[Table, Table]:
         tilt = torch.outer(self.tilt.double(), self.last)

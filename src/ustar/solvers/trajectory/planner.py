@@ -62,7 +62,7 @@ class Plan:
     cost: float
     breach: float
     converged: bool
-    is_stuck: bool = False  # whether the search that made it has found only plans that seem stuck
+    excess: float = 0.0  # what the constraints add to the best plan of its search so far
 
     @property
     def model(self) -> Model:
@@ -232,7 +232,7 @@ class Planner:
             assert best
             cheats[turn % endings] += not plan.is_feasible and plan.cost <= best.cost
             turn += 1
-            yield replace(plan, is_stuck=_excess(best, loose) > _STUCK)
+            yield replace(plan, excess=_excess(best, loose))
 
     def screen(
         self,
@@ -241,6 +241,7 @@ class Planner:
         random: np.random.Generator,
         deadline: float = math.inf,
         first: Guess | None = None,
+        persist_past: float = _STUCK,
     ) -> Plan | None:
         """The best of rough solves in few steps. Past the deadline, each ending still gets a short one."""
         rough = self.steps_from(origin.t, self.rough_steps, self.problem.hold)
@@ -248,7 +249,7 @@ class Planner:
         found, effort = [], self.screening()._replace(deadline=max(deadline, clock() + _GRACE))
         for plan in self.search(origin, first, effort, random):
             found.append(plan)
-            wanted = guesses * (_PERSISTENCE if plan.is_stuck else 1)
+            wanted = guesses * (_PERSISTENCE if plan.excess > persist_past else 1)
             if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else wanted):
                 break
         winner = min(found, key=lambda plan: plan.rank)
