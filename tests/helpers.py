@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from ustar.models.compiled.native import Native
 from ustar.models.errors import InputError
@@ -11,6 +12,8 @@ from ustar.models.simulation import Cases
 from ustar.solvers import driver
 from ustar.solvers.catalogue import choose
 from ustar.solvers.interface import Resources
+from ustar.solvers.neural_hjb.options import NeuralOptions
+from ustar.solvers.neural_hjb.training import Training
 
 # dx = u with cost ∫u² + 4x(1)². Its value is x² / (1.25 - t).
 SLIDER = {
@@ -32,6 +35,26 @@ CART = {
     "horizon": 3,
     "start": {"low": [-1.5, -0.5], "high": [-0.5, 0.5]},
 }
+# Five unicycles, which is enough to share weights.
+FLEET = {
+    "name": "fleet",
+    "agents": {"count": 5, "constants": {"goal": [2, 1, 0, -1, -2]}},
+    "parameters": [{"name": "p", "range": [1, 2]}],
+    "states": ["x", "y", {"name": "a", "range": ["-pi", "pi"], "periodic": True}],
+    "controls": ["v", "w"],
+    "dynamics": {"x": "v*cos(a)", "y": "v*sin(a)", "a": "w"},
+    "running_cost": "v^2 + w^2",
+    "pair_cost": "exp(-(x - other.x)^2 - (y - other.y)^2)",
+    "terminal_cost": "3*((x - p)^2 + (y - goal)^2)",
+    "horizon": 2,
+    "start": {"mean": [[0, k, 0] for k in range(-2, 3)], "std": 0.3},
+}
+EVERY_FUNCTION = (
+    "sin(q)*cos(v) + tan(q/9) + asin(tanh(q)/2) + acos(tanh(v)/2) + atan(q) + atan2(q, v) + sinh(q)/cosh(v) + exp(q)"
+    " + log(1 + f^2) + sqrt(2 + q^2)^1.5 + 2^v + abs(q)*sign(v) + min(q, v) + max(q, f) + 1/(3 + v^2) - q"
+    " + where(q > 0 and v <= 0 or not f == 1, sqrt(abs(q)), 2*v) + where(q > 9, sqrt(q - 9), q != v)"
+)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 
 
 def problem(base=SLIDER, **changes):
@@ -72,6 +95,15 @@ def solved(problem, solver, **options):
     """The stored policy and its manifest."""
     solver, options, _ = choose(problem, solver, options)
     return artifact.load(driver.solve(problem, solver, options, Resources("cpu")))
+
+
+def set_up(problem, device="cpu", **options):
+    """A neural training whose networks are not zero."""
+    training = Training(GuardedPlant(problem), NeuralOptions.read({"batch": 8} | options), Resources(device))
+    for name, weights in training.method.value.named_parameters():
+        if name.endswith("output") and "preset" not in options:
+            weights.data.normal_(std=0.1)
+    return training
 
 
 def open_loop_policy(plant, controls, hold=None, span=None):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.app.running import ENDLESS, Server, is_alive, until
 from tests.helpers import CART, SLIDER
+from ustar.models.policy import artifact
 
 
 def test_a_job_streams_its_progress_and_ends_in_a_policy(client):
@@ -101,9 +102,9 @@ def test_everything_survives_a_restart(tmp_path, how):
     with Server(tmp_path) as server:
         server.train(SLIDER)
         before = server.client.post("/v1/policies/slider/control", json=query).json()
-        running = server.submit(SLIDER, solver="neural-hjb", options={"steps": 150})
+        running = server.submit(SLIDER, solver="neural-hjb", options={"steps": 400, "batch": 16})
         queued = server.submit(SLIDER)
-        server.training(running)
+        until(lambda: list((tmp_path / "data/artifacts").glob("checkpoints/*")))
         family = server.family()
         for pid in [server.process.pid, *family[: how == signal.SIGKILL]]:
             os.kill(pid, how)
@@ -111,3 +112,20 @@ def test_everything_survives_a_restart(tmp_path, how):
     with Server(tmp_path) as server:
         assert server.client.post("/v1/policies/slider/control", json=query).json() == before
         assert {server.finished(job)["policy"]["version"] for job in (running, queued)} == {2, 3}
+        until(lambda: not list((tmp_path / "data/artifacts").glob("checkpoints/*")), 30)
+
+
+def test_from_names_a_version_that_must_fit(server, client, slider_file):
+    quick = {"steps": 5, "batch": 8}
+    server.train(SLIDER, name="warm", solver="neural-hjb", options=quick | {"width": 7})
+    job = server.train(SLIDER | {"terminal_cost": "5*x^2"}, name="warm", options=quick | {"from": "warm@latest"})
+    assert (job["solver"], job["options"]["from"]) == ("neural-hjb", "warm@1")
+    assert artifact.load(client.get("/v1/policies/warm@2/artifact").content)[0].tensors["own_output"].shape == (7,)
+    for problem, source, cause in (
+        (CART, "warm@1", "other states"),
+        (SLIDER, "warm@9", "no version"),
+        (SLIDER, "slider", "not made by"),
+    ):
+        (error,) = client.post("/v1/jobs", json={"problem": problem, "options": {"from": source}}).json()["errors"]
+        assert error["pointer"] == "/options/from"
+        assert cause in error["detail"]

@@ -3,7 +3,7 @@
 import ast
 import inspect
 
-from ustar.models.policy import controller, laws
+from ustar.models.policy import controller, neural, plan
 
 _CONSTRUCTS = (
     ast.While,
@@ -20,7 +20,11 @@ _CONSTRUCTS = (
     ast.NamedExpr,
 )
 _PRIMITIVES = {"range", "len", "min", "max", "abs", "int", "float", "bool", "call", "np.floor", "Point"}
-_DISPATCHED = {"steer": [controller._control], "decide": [laws._decide_neural, laws._decide_plan]}
+_DISPATCHED = {
+    "steer": [controller._control],
+    "decide": [neural._decide_neural, plan._decide_plan],
+    "appraise": [neural._appraise_neural, plan._appraise_plan],
+}
 
 
 def test_the_served_kernels_keep_to_the_subset():
@@ -38,4 +42,6 @@ def test_the_served_kernels_keep_to_the_subset():
                 name = ast.unparse(node.func)
                 if name not in _PRIMITIVES and not name.startswith("math."):
                     waiting += _DISPATCHED.get(name) or [function.__globals__[name]]
-    assert {"project", "residual", "minimise", "evaluate_network"} <= {function.__name__ for function in seen}
+    assert {"project", "residual", "minimise", "evaluate_network", "find_set_point"} <= {
+        function.__name__ for function in seen
+    }

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 from tests.helpers import SLIDER, cases, example, faults, last_policy, problem
 from ustar.models.simulation import Conditions
 from ustar.solvers.catalogue import SOLVERS, choose
+from ustar.solvers.neural_hjb.options import needs_iteration
 
 EVERY = set(SOLVERS)
+NEURAL = "neural-hjb"
 ROOT_5 = 5**0.5
 REGULATOR = {"horizon": "infinite", "running_cost": "x^2 + u^2"}
 # The change to the slider, where a refusal points, who honours it, and the optimal cost from the start's centre.
@@ -49,18 +52,26 @@ FEATURES = {
             "start": {"mean": "1 + 2*pi", "std": 0.1},
         },
         "/states/0/periodic",
-        EVERY - {"neural-hjb"},
+        EVERY,
         0.8,
     ),
-    "reflect": ({"states": [{"name": "x", "range": [-3, 3], "reflect": True}]}, "/states/0/reflect", {"lqr"}, 0.8),
-    "infinite": (REGULATOR, "/horizon", {"ilqr", "lqr"}, 1.0),
-    "infinite, discounted": (REGULATOR | {"discount": 1}, "/horizon", {"ilqr", "lqr"}, (ROOT_5 - 1) / 2),
+    "reflect": (
+        {"states": [{"name": "x", "range": [-3, 3], "reflect": True}]},
+        "/states/0/reflect",
+        {"lqr", NEURAL},
+        0.8,
+    ),
+    "infinite": (REGULATOR, "/horizon", EVERY - {"direct"}, 1.0),
+    "infinite, discounted": (REGULATOR | {"discount": 1}, "/horizon", EVERY - {"direct"}, (ROOT_5 - 1) / 2),
     "infinite, with time": (REGULATOR | {"dynamics": {"x": "u + sin(t)"}}, "/horizon", set(), None),
-    "stop": ({"stop": [{"when": "x <= 0.5"}], "running_cost": "u^2 + 1"}, "/stop", {"ilqr"}, 1.0),
-    "stop by equality": ({"stop": [{"when": "x == 0.5"}]}, "/stop", set(), None),
-    "noise": ({"noise": {"x": 0.5}}, "/noise", {"lqr"}, 0.8 + 0.25 * np.log(5)),
-    "state noise": ({"noise": {"x": "0.5*x"}}, "/noise", set(), None),
-    "finite controls": ({"controls": [{"name": "u", "values": [-1, 0, 1]}]}, "/controls/0/values", set(), None),
+    "stop": ({"stop": [{"when": "x <= 0.5"}], "running_cost": "u^2 + 1"}, "/stop", {"ilqr", NEURAL}, 1.0),
+    "stop by equality": ({"stop": [{"when": "x == 0.5"}]}, "/stop", {NEURAL}, 0.8),
+    "noise": ({"noise": {"x": 0.5}}, "/noise", {"lqr", NEURAL}, 0.8 + 0.25 * np.log(5)),
+    "state noise": ({"noise": {"x": "0.5*x"}}, "/noise", {NEURAL}, 1 / (4 - 3.75 * np.exp(-0.25))),
+    # V = a x² with da/dt = a² / (1 + a).
+    "control noise": ({"noise": {"x": "u"}}, "/noise", {NEURAL}, brentq(lambda a: np.log(4 / a) + 1 / a - 1.25, 1, 4)),
+    "endless noise": (REGULATOR | {"noise": {"x": 0.01}}, "/", {"lqr"}, 1.0),
+    "finite controls": ({"controls": [{"name": "u", "values": [-1, 0, 1]}]}, "/controls/0/values", {NEURAL}, 15 / 16),
     "no control cost": (
         {"controls": [{"name": "u", "bounds": [-0.5, 0.5]}], "running_cost": 0},
         "/running_cost",
@@ -82,7 +93,8 @@ def test_honoured_or_refused(feature, solver):
         found = faults(lambda: choose(built, solver, {}))
         assert any(fault.pointer.startswith(f"/problem{pointer}") and solver in fault.detail for fault in found)
         return
-    policy = last_policy(built, solver, **({"steps": 60, "batch": 32} if solver == "neural-hjb" else {}))
+    effort = {"steps": 400, "batch": 128, "width": 24} if needs_iteration(built) else {"steps": 40, "batch": 32}
+    policy = last_policy(built, solver, **(effort if solver == NEURAL else {}))
     begun = cases(0, np.tile(built.start.centre, (3000 if built.is_noisy else 1, 1)), built.default_parameters)
     runs = policy.simulate(begun, Conditions(policy.hold, built.step, policy.span))
     assert runs.breach.max() == 0
@@ -96,9 +108,9 @@ def test_honoured_or_refused(feature, solver):
     ("name", "solver", "why"),
     [
         ("springs", "lqr", "exact"),
-        ("corridor", "neural-hjb", "finite horizon"),
-        ("glider", "ilqr", "neural-hjb cannot honour stops"),
-        ("lqg100", "lqr", "ilqr cannot honour noise"),
+        ("corridor", "neural-hjb", "one network"),
+        ("glider", "ilqr", "a plan to a stop"),
+        ("dubins", "neural-hjb", "ilqr cannot honour noise"),
     ],
 )
 def test_auto_says_why(name, solver, why):
@@ -110,6 +122,10 @@ def test_auto_says_why(name, solver, why):
 def test_auto_heeds_the_options_and_lists_every_refusal():
     assert choose(problem(), "auto", {"preset": "paper"})[0].name == "neural-hjb"
     assert faults(lambda: choose(problem(), "auto", {"sead": 1}))[0].pointer == "/options/sead"
-    assert {fault.detail.split()[0] for fault in faults(lambda: choose(example("merton"), "auto", {}))} == EVERY - {
-        "direct"
-    }
+    game = problem(agents={"count": 2, "play": "nash"})
+    assert {fault.detail.split()[0] for fault in faults(lambda: choose(game, "auto", {}))} == EVERY - {"direct"}
+
+
+def test_the_papers_preset_refuses_what_the_paper_has_not():
+    (fault,) = faults(lambda: choose(example("lqg100"), NEURAL, {"preset": "paper"}))
+    assert fault.pointer == "/problem/noise"
