@@ -49,6 +49,6 @@ def test_damage_is_refused(policy):
 def test_no_tensor_of_the_wrong_shape_reaches_a_kernel(policy, monkeypatch):
     sound = policy.tensors
     for name, tensor in sound.items():
-        for wrong in (tensor[..., :-1], tensor[None], np.full_like(tensor, np.nan)):
+        for wrong in (tensor[None], *[tensor[..., :-1], np.full_like(tensor, np.nan)] * bool(tensor.size)):
             monkeypatch.setattr(policy, "tensors", sound | {name: np.ascontiguousarray(wrong)})
             assert faults(lambda: artifact.load(artifact.save(policy, ORIGIN)))[0].pointer.startswith("/tensors/")

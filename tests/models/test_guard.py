@@ -13,6 +13,8 @@ WALL = CART | {"controls": FORCE, "constraints": ["q <= 1"]}
 PLANTS = {
     "discs and a pair": lambda: example("swap2"),
     "a crowd": lambda: example("swap12"),
+    "a swarm among blocks": lambda: example("swarm50"),
+    "a finite set": lambda: problem(WALL, controls=[{"name": "f", "values": [-2, 0, 2]}]),
     "corners": lambda: problem(example("rooms").document, horizon=5, stop=[]),
     "a wall under force": lambda: problem(WALL),
     "an unbounded force": lambda: problem(WALL, controls=["f"]),

@@ -30,7 +30,7 @@ _DISPATCHED = {
 def test_the_served_kernels_keep_to_the_subset():
     waiting, seen = [controller.answer], set()
     while waiting:
-        if (function := waiting.pop()) in seen:
+        if (function := inspect.unwrap(waiting.pop())) in seen:
             continue
         seen.add(function)
         (definition,) = ast.parse(inspect.getsource(function)).body

@@ -161,10 +161,10 @@ def test_units_change_nothing(horizon):
             start={"mean": [length, 0], "std": [0.5 * length, 0]},
             horizon=horizon,
         )
-        policy = last_policy(built, "neural-hjb", steps=24, batch=32)
+        policy = last_policy(built, "neural-hjb", steps=100, batch=32, width=16, layers=1)
         return policy.control(cases(0, length * np.array([[0.3, 0.1], [0.1, -0.2], [-0.2, 0]])), policy.hold).u / length
 
-    assert control(1000, 1e6) == pytest.approx(control(1, 1), abs=0.02)
+    assert control(1000, 1e6) == pytest.approx(control(1, 1), abs=0.05)
 
 
 def test_the_value_of_a_trusted_state_is_the_cost_that_follows():

@@ -24,7 +24,7 @@ def test_the_networks_do_not_grow_with_the_agents_and_their_work_grows_linearly(
 def test_the_sampled_pair_cost_of_a_crowd_has_no_bias():
     built = fleet(20, pair_cost="(y - other.y)^2 + goal*other.goal")
     x = built.start.draw(np.random.default_rng(0), 1).reshape(20, 3)
-    physics = Physics(built, Setting(0.0, x, np.zeros(2), 0.0, 0.0, tempered=False), torch.device("cpu"))
+    physics = Physics(built, Setting(0.0, x[:2], np.zeros(2), 0.0, 0.0, tempered=False), torch.device("cpu"))
     context, t = physics.context(physics.tensor([[1.0]]), physics.tensor(0.0)), physics.tensor([0.0])
     found = [
         physics.pair_cost(t, physics.tensor(x)[None, None], context, torch.tensor(turn)).item() for turn in range(19)

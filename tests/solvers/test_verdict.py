@@ -116,7 +116,7 @@ def offer_in_turn(plant, options, resources):
 
 
 def test_the_driver_keeps_the_best_candidate(exact):
-    solver = Solver("offers", Options, lambda problem: [], f"{__name__}:offer_in_turn", 0.2)
+    solver = Solver("offers", Options, lambda problem: [], f"{__name__}:offer_in_turn", lambda problem: 0.2)
     policy, _ = artifact.load(driver.solve(problem(), solver, Options()))
     assert (policy.tensors["gains"] == exact.tensors["gains"]).all()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ustar.models.arrays import Floats, Integers
 from ustar.models.compiled.clock import clock
-from ustar.models.compiled.kernel import add_scaled, call, copy, entry, fill, implements, kernel
+from ustar.models.compiled.kernel import add_scaled, call, copy, entry, fill, implements, inlined, kernel
 from ustar.models.plant import CompiledPlant, Plant, confine, decay, end_cost, events, rates
 
 # The columns of a run's outcome.
@@ -148,7 +148,7 @@ def _run_all(
         _run(plant, controller, timing, parameters[run], idle, t[run], x[run], u[run], paid[run], outcomes[run], work)
 
 
-@kernel
+@inlined
 def _run(
     plant: Plant,
     controller: Any,

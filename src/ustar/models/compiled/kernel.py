@@ -41,6 +41,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """A kernel with large callees. Numba compiles those again for each kernel above them, unless it is inlined."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def entry(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL."""
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from ustar.models.arrays import Floats, Integers
-from ustar.models.compiled.kernel import copy, entry, implements, kernel
+from ustar.models.compiled.kernel import copy, entry, implements, inlined, kernel
 from ustar.models.plant import TOLERANCE, Plant, confine, events
 from ustar.models.policy.guard import KEPT, LOST, Guard, project
 from ustar.models.policy.laws import appraise, decide
@@ -53,7 +53,7 @@ def _control(
     return value if sound else math.nan, standing
 
 
-@kernel
+@inlined
 def answer(
     controller: Controller,
     trust: Trust,

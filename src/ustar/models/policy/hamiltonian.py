@@ -20,7 +20,7 @@ from ustar.models.compiled.kernel import call, copy, kernel
 from ustar.models.compiled.native import Code
 from ustar.models.compiled.program import degree
 from ustar.models.problem import Problem
-from ustar.models.problem.equations import Equations
+from ustar.models.problem.equations import Equations, column
 from ustar.models.scales import control_scale
 
 _NUDGE = 0.1  # in state scales, each way, over which a curvature is taken
@@ -48,19 +48,23 @@ class Hamiltonian:
         self.is_finite = np.array([v.values is not None for v in controls.variables for _ in range(v.size)])
         self.damping, self.centre = ca.SX.sym("damping", controls.size), ca.SX.sym("centre", controls.size)
         self.arguments = [*symbols.own, self.costate, self.damping, self.centre]
+        least = -np.inf if np.isfinite(controls.high - controls.low).all() else 0
 
         def undamped(of: Equations) -> ca.SX:
             variances = [of.noise[int(k)] ** 2 / 2 for k in np.flatnonzero(steered)]
-            return of.running_cost + ca.dot(self.costate, ca.vertcat(of.dynamics, *variances))
+            # With no bounds, a value that bends down would ask for endless noise.
+            bends = ca.fmax(ca.vertsplit(self.costate, [0, n, self.costate.numel()])[1], least)
+            return of.running_cost + ca.dot(self.costate[:n], of.dynamics) + ca.dot(bends, column(variances))
 
         plain = undamped(equations)
         self.objective = plain + ca.dot(self.damping, (u - self.centre) ** 2) / 2
         self.hessian, self.gradient = ca.hessian(self.objective, u)
-        self._curvature = ca.densify(ca.diag(ca.hessian(undamped(problem.equations), u)[0]))
         self._influence = ca.jacobian(equations.dynamics, u)
         self.is_separable = self.hessian.sparsity().is_diag()
         is_simple = self.is_separable or np.isinf([controls.low, controls.high]).all()
         self.has_closed_form = degree(plain, u) <= 2 and is_simple and not self.is_finite.any()
+        curvature = ca.densify(ca.diag(ca.hessian(undamped(problem.equations), u)[0]))
+        self._curvature = curvature if self.has_closed_form else ca.fmax(curvature, 0)  # a search can take a hump
 
     @property
     def limits(self) -> Floats:

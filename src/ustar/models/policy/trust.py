@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ustar.models.arrays import Floats
-from ustar.models.compiled.kernel import dot, kernel
+from ustar.models.compiled.kernel import dot, inlined, kernel
 from ustar.models.plant import Plant, rates
 from ustar.models.policy.laws import decide
 from ustar.models.policy.quadratic import locate, shortest
@@ -69,7 +69,7 @@ def distance(trust: Trust, plant: Plant, t: float, x: Floats, parameters: Floats
     return math.sqrt(total)
 
 
-@kernel
+@inlined
 def residual(
     trust: Trust,
     law: Any,

@@ -11,8 +11,10 @@ import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.native import Native
+from ustar.models.compiled.program import degree
 from ustar.models.policy.quadratic import homogeneous
 from ustar.models.problem import Problem
+from ustar.solvers.features import costless_controls
 from ustar.solvers.interface import Resources, SolverError
 from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
 from ustar.solvers.trajectory.expansion import expand
@@ -43,11 +45,7 @@ class Base:
     spread: float  # how much the cost varies when the states move by their scale
     gain: float  # what a network of order one is worth
     looks_ahead: bool  # the hold that the service picks is short enough to ignore; the user's own may not be
-
-    @property
-    def strides(self) -> Floats:
-        """The least hold that the law is damped for. Training cannot see a feedback that is faster than its steps."""
-        return _STRIDE * self.steps * (not self.looks_ahead)
+    strides: Floats  # (knots,) the least hold that the law is damped for
 
 
 def find_base(problem: Problem, random: np.random.Generator, resources: Resources) -> Base:
@@ -85,19 +83,25 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     gain = min(_GAIN * (spread / max(grip, 1e-300)) ** 0.5, 3 * spread / max(agents / 2, 1))
     # Steps are short where the feedback is stiff, but no shorter than a hold or longer than the plant allows.
     density = np.minimum(rates.max(axis=1) / times[1] / _RATE_PER_STEP, 1 / problem.hold)
+    steps = 1 / density.clip(max(problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, LEAST_STEPS / horizon))
+    # Training cannot see a feedback that is faster than its steps, so the served law must have none. Where a control
+    # has no quadratic cost, so much damping would change the problem.
+    is_quadratic = degree(problem.equations.running_cost, problem.equations.symbols.u) == 2
+    is_quadratic, looks_ahead = is_quadratic and not any(costless_controls(problem)), problem.hold > problem.step
     return Base(
         times,
         centres,
         np.concatenate([controls[:1], (controls[:-1] + controls[1:]) / 2, controls[-1:]]),
         matrices,
         matrices[..., :n, :n].reshape(len(times), agents, -1),
-        1 / density.clip(max(problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, LEAST_STEPS / horizon)),
+        steps,
         floor,
         centres.mean(axis=0).ravel(),
         np.hypot(problem.state_scale, centres.std(axis=0)).ravel(),
         spread,
         gain,
-        problem.hold > problem.step,
+        looks_ahead,
+        _STRIDE * steps * (is_quadratic and not looks_ahead),
     )
 
 

@@ -15,7 +15,7 @@ from ustar.solvers.neural_hjb.berth import berth_of
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import Context, Damping, Physics, Setting
+from ustar.solvers.neural_hjb.physics import Context, Damping, Physics, Setting, box_around
 from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.neural_hjb.value import Value, interpolate
@@ -41,10 +41,10 @@ class CorrectedMethod:
         self._picks = self._grid()[1]
         # What one agent does should weigh the same however many others there are.
         self._unit = base.spread / max(value.learned.blocks / 2, 1)
-        path = base.centres.reshape(-1, problem.layout.states.size)
+        box = box_around(problem, base.centres)
         setting = Setting(
             _PENALTY * self._unit / problem.horizon,
-            path,
+            box,
             base.floor,
             1 / density.min(),
             berth_of(problem),

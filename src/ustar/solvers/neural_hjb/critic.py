@@ -25,8 +25,9 @@ from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.outcomes import NEGLIGIBLE, outcome, run_seconds
 
 _SECONDS, _STREAMS, _SAMPLES = 6.0, 8, 16  # of runs on one core; that share them; from each run
-_FEWEST_RUNS, _MOST_RUNS = 4, 300  # of each kind in each stream
-_WIDTH, _LAYERS, _STEPS, _ROWS, _LEARNING_RATE = 48, 2, 1500, 512, 0.02
+_FEWEST_RUNS, _MOST_RUNS, _SHOCKS_EACH = 1, 300, 5  # from starts in each stream; shocked runs for each
+_EARLY = 4  # the power that crowds samples towards the beginning of a run, where states vary most
+_WIDTH, _LAYERS, _STEPS, _ROWS, _LEARNING_RATE = 64, 3, 1200, 512, 0.02
 
 
 class _Fit:
@@ -54,20 +55,20 @@ def with_critic(
 ) -> Policy:
     """Under noise a run says too little about its mean, and the policy stays as it is."""
     problem, inputs = policy.problem, Inputs.read(policy.tensors)
-    count = min(int(effort * _SECONDS / run_seconds(policy) / _STREAMS / 2), _MOST_RUNS)
+    count = min(int(effort * _SECONDS / run_seconds(policy) / _STREAMS / (1 + _SHOCKS_EACH)), _MOST_RUNS)
     if problem.is_noisy or count < _FEWEST_RUNS:
         return policy
     until = (clock() + deadline) / 2
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as threads:
         streams = list(threads.map(lambda own: _samples(policy, count, own, until), random.spawn(_STREAMS)))
     t, x, parameters, costs, values = (np.concatenate(parts) for parts in zip(*streams, strict=True))
-    if len(t) < _FEWEST_RUNS * _STREAMS * _SAMPLES:
+    if len(t) < _SHOCKS_EACH * _STREAMS * _SAMPLES:
         return policy
     excess, units = costs - values, np.abs(costs) + NEGLIGIBLE * np.median(np.abs(costs[::_SAMPLES])) + 1e-300
     gain = (float(np.abs(excess).mean()) + 1e-300) / (_WIDTH * len(inputs.traits)) ** 0.5
     critic = Learned(problem, inputs, gain, Network(inputs.scaling.shape[1], _WIDTH, _LAYERS)).to(device)
-    # The first runs of each stream are kept back, to tell whether the critic has learned more than its own data.
-    is_held = np.concatenate([np.arange(len(part[0])) < len(part[0]) // 8 for part in streams])
+    # Some runs are kept back, to tell whether the critic has learned more than its own data.
+    is_held = np.arange(len(t)) // _SAMPLES % 10 == 0
     table = [t, x, parameters, excess, units]
     fit = _Fit(critic, [part[~is_held] for part in table], random)
     for _ in descend(fit, math.ceil(effort * _STEPS), deadline):
@@ -85,11 +86,11 @@ def _samples(policy: Policy, count: int, random: np.random.Generator, deadline: 
     conditions = Conditions(policy.hold, min(policy.hold, problem.step), policy.span, deadline=deadline)
     begun = scenarios.starts(policy.plant, random, count)
     runs = policy.simulate(begun, conditions)
-    shocked = scenarios.along(policy.plant, begun, runs, random, count, shocked=True)
+    shocked = scenarios.along(policy.plant, begun, runs, random, _SHOCKS_EACH * count, shocked=True)
     found = []
     for cases, paths in ((begun, runs), (shocked, policy.simulate(shocked, conditions))):
         rows = np.flatnonzero(np.isfinite(outcome(problem, paths))).repeat(_SAMPLES)
-        shares = random.random(len(rows)) ** (2 if is_timed else 3) * (np.arange(len(rows)) % _SAMPLES > 0)
+        shares = random.random(len(rows)) ** _EARLY * (np.arange(len(rows)) % _SAMPLES > 0)
         # A run that is cut off at the span leaves out the later costs of its later points.
         shares *= np.where(is_timed | (paths.stop[rows] >= 0), 1, 0.5)
         k = (shares * (paths.samples[rows] - 1)).astype(int)

@@ -102,8 +102,10 @@ def budget(problem: Problem) -> float:
 
 def _hard_controls(problem: Problem) -> Iterator[Fault]:
     controls = problem.layout.controls
-    if math.prod(len(v.values) ** v.size for v in controls.variables if v.values is not None) > _MOST_CHOICES:
-        yield Fault("/controls", f"more than {_MOST_CHOICES} combinations of values")
+    sets = [len(v.values) for v in controls.variables if v.values is not None for _ in range(v.size)]
+    most = _MOST_CHOICES // (4 * (controls.size - len(sets)) or 1)
+    if sets and math.prod(sets) > most:
+        yield Fault("/controls", f"more than {most} combinations of values")
     elif controls.size > _MOST_SEARCHED:
         graphs = Hamiltonian(problem, problem.equations)
         if not (graphs.is_separable and graphs.has_closed_form):

@@ -11,7 +11,7 @@ from ustar.models.plant import CompiledPlant
 from ustar.solvers import scenarios
 from ustar.solvers.neural_hjb.options import Recipe
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import Damping, Physics, Setting
+from ustar.solvers.neural_hjb.physics import Damping, Physics, Setting, box_around
 from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.value import PaperValue
 
@@ -27,9 +27,9 @@ class PaperMethod:
         self.value = PaperValue(problem, recipe).to(device)
         self.optimiser = torch.optim.Adam(self.value.parameters())
         self.spread = math.inf  # the paper never steps back
-        path, floor = problem.start.centre.reshape(layout.agents, -1), np.zeros(layout.controls.size)
+        box, floor = box_around(problem, problem.start.centre), np.zeros(layout.controls.size)
         self._physics = Physics(
-            problem, Setting(_PENALTY / problem.horizon, path, floor, 0.0, 0.0, tempered=False), device
+            problem, Setting(_PENALTY / problem.horizon, box, floor, 0.0, 0.0, tempered=False), device
         )
         self._times = self._physics.tensor(np.linspace(0, problem.horizon, 2 * _STEPS + 1))
         self._weights = self._physics.tensor(np.tile([1, 2, 2, 1], _STEPS) * problem.horizon / _STEPS / 6)[:, None]

@@ -26,8 +26,7 @@ from ustar.solvers.neural_hjb.search import search
 STEP_RATE, MOST_SUBSTEPS = 1.5, 8  # the plant's fastest rate times a Runge-Kutta step, and those in one step
 _CLEARANCE = 0.02  # from a constraint, in state scales, at which its penalty begins
 _LONGEST_GRADIENT = 3.0  # in units of the loss per state scale; a run that tumbles would otherwise drown the rest
-_KINK = 0.2  # the softness of the Hamiltonian; a control stuck on a sharp kink would teach nothing
-_ESCAPE = 100.0  # state scales from the base's path at which a run is held, so that it stays finite
+_KINK = 1.5  # the Hamiltonian's softness over the costs'; a control stuck on a sharp kink would teach nothing
 _ALL_PAIRS, _NEAR = 13, 4  # past this many agents, each is paired with this many near ones and one other
 
 
@@ -50,11 +49,17 @@ class Damping(NamedTuple):
 
 class Setting(NamedTuple):
     penalty: float  # the rate of cost for one state scale of breach
-    path: Floats  # states that runs stay near
+    box: Floats  # (2, states): runs are held inside it, but for their periodic states
     floor: Floats  # of the damping
     longest_step: float
     berth: float  # more clearance from own constraints, which fades towards the horizon
     tempered: bool  # whether gradients through a step are kept short
+
+
+def box_around(problem: Problem, x: Floats, room: float = 100.0) -> Floats:
+    """Around these states of agents, with `room` in state scales: by default, only so that runs stay finite."""
+    rows = x.reshape(-1, problem.layout.states.size)
+    return np.array([rows.min(axis=0) - room * problem.state_scale, rows.max(axis=0) + room * problem.state_scale])
 
 
 class Physics:
@@ -100,8 +105,10 @@ class Physics:
         self._constants, self._nearness = self.tensor(layout.constant_rows), self.tensor(nearness(problem))
         self._compile_step(setting, context, drift, running, noise)
         self.graphs = Hamiltonian(problem, exact)
-        smooth = self.graphs if self.graphs.has_closed_form else Hamiltonian(problem, smoothed(problem, ca.SX(_KINK)))
-        self._compile_law(smooth, setting.floor)
+        smooth = (
+            self.graphs if self.graphs.has_closed_form else Hamiltonian(problem, smoothed(problem, _KINK * softness))
+        )
+        self._compile_law(smooth, setting.floor, softness)
 
     def _wrapped(self, *graphs: ca.SX) -> list[ca.SX]:
         symbols = self.problem.equations.symbols
@@ -118,9 +125,9 @@ class Physics:
         states, scale, h, lead = problem.layout.states, problem.state_scale, ca.SX.sym("h"), ca.SX.sym("lead")
         shake, costate = (ca.SX.sym(name, x.numel() * problem.is_noisy) for name in ("shake", "costate"))
         field = ca.Function("rates", [t, x, u, *context], [drift, running])
-        reflects, room = states.each("reflect") > 0, np.where(states.each("periodic") > 0, 1e300, _ESCAPE * scale)
-        low = np.maximum(setting.path.min(axis=0) - room, np.where(reflects, states.low, -np.inf))
-        high = np.minimum(setting.path.max(axis=0) + room, np.where(reflects, states.high, np.inf))
+        reflects, room = states.each("reflect") > 0, 1e300 * states.each("periodic")
+        low = np.maximum(setting.box[0] - room, np.where(reflects, states.low, -np.inf))
+        high = np.minimum(setting.box[1] + room, np.where(reflects, states.high, np.inf))
 
         def held(state: ca.SX) -> ca.SX:
             return ca.fmin(ca.fmax(state, low), high)
@@ -152,7 +159,7 @@ class Physics:
         self._none, self._zero = self.tensor(np.zeros((1, 0))), self.tensor([[0.0]])
         self._calm = self.tensor(np.zeros((1, shake.numel())))
 
-    def _compile_law(self, graphs: Hamiltonian, floor: Floats) -> None:
+    def _compile_law(self, graphs: Hamiltonian, floor: Floats, softness: ca.SX) -> None:
         t, x, u, parameters, constants = graphs.symbols.own
         hessian, hold, lead = ca.SX.sym("hessian", x.numel() ** 2), ca.SX.sym("hold"), ca.SX.sym("lead")
         centre, previous = ca.SX.sym("centre", u.numel()), ca.SX.sym("previous", u.numel())
@@ -161,7 +168,10 @@ class Physics:
         def damped(graph: ca.SX) -> list[ca.SX]:
             return self._wrapped(*ca.substitute([graph], [graphs.damping, graphs.centre], blend))
 
-        variables, fixed = [x, graphs.costate, previous], [t, parameters, constants, hessian, centre, hold, lead]
+        variables, fixed = (
+            [x, graphs.costate, previous],
+            [t, parameters, constants, softness, hessian, centre, hold, lead],
+        )
         self._law = Graph(variables, [*fixed, u], damped(graphs.solution()))
         self._search = None if graphs.has_closed_form else Pass([*variables, *fixed], damped(search(graphs)))
 
@@ -189,7 +199,7 @@ class Physics:
     def control(
         self, t: Tensor, x: Tensor, costate: Tensor, previous: Tensor, context: Context, damping: Damping
     ) -> Tensor:
-        arguments = (x, costate, previous, t, context.parameters, context.constants, *damping)
+        arguments = (x, costate, previous, t, *context, *damping)
         return self._law(*arguments, self._search(*arguments)[0] if self._search else damping.centre)[0]
 
     def step(

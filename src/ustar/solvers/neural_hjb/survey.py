@@ -2,13 +2,13 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import casadi as ca
 import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.native import Code, Native
-from ustar.models.plant import confined
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.policy.set_point import locate_set_point, read_set_point
 from ustar.models.policy.tensors import Tensors
@@ -19,36 +19,38 @@ from ustar.solvers import features, scenarios
 from ustar.solvers.baselines.linearisation import Linearisation
 from ustar.solvers.baselines.lqr import lqr_policy
 from ustar.solvers.baselines.options import LQR
-from ustar.solvers.interface import SolverError
-from ustar.solvers.neural_hjb.base import LEAST_STEPS, Base
+from ustar.solvers.interface import Resources, SolverError
+from ustar.solvers.neural_hjb.base import LEAST_STEPS, Base, find_base
+from ustar.solvers.neural_hjb.neighbours import nearness
 from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
+from ustar.solvers.neural_hjb.pool import Pool
 
-_PROBES, _ROUNDS = 512, 12
-_STRIDE, _FEEDBACK = 0.12, 0.3  # in one step: the share of its ranging that a state moves, and the feedback's rate
+_PROBES, _ROUNDS = 1024, 12
+_STRIDE, _FEEDBACK = 0.2, 0.15  # in one step: the share of its ranging that a state moves, and the feedback's rate
+_REACH = 0.5  # of its ranging: the furthest that an unbounded control may move a state in one step
 _SPAN = 40  # steps in the problem's natural span
 _FLOOR = 0.01  # as in `base`; nothing is differentiated through this law, so it may be much sharper
 _TAIL, _DOUBLINGS, _LONGEST_SPAN = 0.003, 7, 20_000  # of the cost; of the natural span; in holds
 
 
 class Survey:
-    def __init__(self, plant: GuardedPlant, random: np.random.Generator) -> None:
+    def __init__(self, plant: GuardedPlant, random: np.random.Generator, deadline: float) -> None:
         self.plant, problem = plant, plant.problem
         layout, equations, agents = problem.layout, problem.equations, problem.layout.agents
         self._rates = Native.of(equations.symbols.own, [equations.dynamics, equations.running_cost])
-        self._ends = np.tile([layout.states.low, layout.states.high], agents)
         self._scale = np.tile(problem.state_scale, agents)
-        self._foci = np.empty((0, layout.states.size))
-        rest, regulator = self._regulator(random)
-        if equations.stops:
-            self._foci = np.concatenate([self._into_stop(k, random) for k in range(len(equations.stops))])
-        cases = self.draw(random, _PROBES)
-        cloud = cases.x if rest is None else np.vstack([cases.x, np.tile(rest.x, (_PROBES // 4, 1))])
-        ranging = np.maximum(cloud.std(axis=0), self._scale)
-        u = layout.idle_control + control_scale(problem) * random.uniform(
+        rest, regulator = self._regulator()
+        self.pool = Pool(plant, rest and rest.x, random, deadline)
+        cases = self.pool.draw(random, _PROBES)
+        cloud = cases.x
+        ranging, middles = np.maximum(cloud.std(axis=0), self._scale), cloud.mean(axis=0)
+        ranging = np.hypot(ranging, np.tile(middles.reshape(agents, -1).std(axis=0) * (nearness(problem) > 0), agents))
+        push = np.median(np.abs(around_start(problem, ca.jacobian(equations.dynamics, equations.symbols.u))), axis=0)
+        u = layout.idle_control + self._control_sizes(cases) * random.uniform(
             -1, 1, (_PROBES * agents, layout.controls.size)
         )
         drift, costs = self._rates_at(cases, u.clip(layout.controls.low, layout.controls.high))
-        speed = float(np.median(np.abs(drift / ranging).reshape(-1, layout.states.size).max(axis=1)))
+        speed = float(np.quantile(np.abs(drift / ranging).reshape(-1, layout.states.size).max(axis=1), 0.85))
 
         n, size = layout.states.size, len(problem.x_names)
         d = n + layout.parameters.size + 1
@@ -60,9 +62,6 @@ class Survey:
         if regulator is not None:
             whole, own = regulator.tensors["matrices"][0], np.arange(agents)
             hessians, self.hold = whole[0, :size, :size].reshape(agents, n, agents, n)[own, :, own], regulator.hold
-            push = np.median(
-                np.abs(around_start(problem, ca.jacobian(equations.dynamics, equations.symbols.u))), axis=0
-            )
             gains = np.abs(regulator.tensors["gains"][0, : layout.controls.size, :n])
             feedback = float(np.abs(np.linalg.eigvals(gains @ push)).max())
             # Across the far side of a periodic state, a quadratic would jump.
@@ -73,6 +72,9 @@ class Survey:
         rate = max(*rates, problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, 5 * problem.discount)
         self.step = max(1 / rate if rate > 0 else problem.step, self.hold)
         self.span = min(_SPAN * self.step, problem.horizon, 1 / (problem.discount + 1e-300))
+        # How far each control may go from the base's in training: a wild one would make Φ steeper, and itself wilder.
+        reach = _REACH / ((push / ranging[:n, None]).max(axis=0) * self.step + 1e-300)
+        self.reach = np.where(np.isfinite(layout.controls.high - layout.controls.low), 1e300, reach)
         spread = spread or self._spread(cases, costs)
         floor = _FLOOR * spread / agents / self.span / control_scale(problem) ** 2
         floor *= np.isfinite(layout.controls.high - layout.controls.low) | any(features.steered_noise(problem))
@@ -90,17 +92,23 @@ class Survey:
             hessians,
             np.zeros(2),
             floor,
-            cloud.mean(axis=0),
+            middles,
             ranging,
             spread,
             gain,
             looks_ahead,
+            np.zeros(2),
         )
+        if math.isfinite(problem.horizon) and not (equations.stops or layout.states.each("periodic").any()):
+            # A quadratic around the best path with no noise and no finite sets has the terminal cost's shape.
+            found = find_base(problem, random, Resources(deadline=deadline))
+            self.base = replace(found, floor=floor, middles=middles, ranging=ranging, strides=0 * found.strides)
+            self.step = max(min(self.step, float(np.quantile(found.steps, 0.1))), self.hold)
         self.set_point: dict[str, Floats] = {}
         if rest is not None:
-            self._settle(rest, random)
+            self._settle(rest)
 
-    def _regulator(self, random: np.random.Generator) -> tuple[Linearisation | None, Policy | None]:
+    def _regulator(self) -> tuple[Linearisation | None, Policy | None]:
         """Where the plant can rest for ever: its cheapest equilibrium, and Riccati's policy there if there is one."""
         problem, rest, regulator = self.plant.problem, None, None
         if math.isinf(problem.horizon) and not problem.equations.stops and not any(features.many_states(problem)):
@@ -109,6 +117,17 @@ class Survey:
                 if not LQR.check(features.without_noise(problem)):
                     regulator = lqr_policy(self.plant, 0, math.inf)
         return rest, regulator
+
+    def _control_sizes(self, cases: Cases) -> Floats:
+        """An unbounded control is usually about so large that it costs as much as everything else."""
+        problem, layout = self.plant.problem, self.plant.problem.layout
+        curvature = around_start(
+            problem, ca.diag(ca.hessian(problem.equations.running_cost, problem.equations.symbols.u)[0])
+        )
+        curvature, idle = np.median(curvature, axis=0)[:, 0], self._rates_at(cases, layout.idle_control)[1]
+        usual = np.abs(idle).mean() / layout.agents
+        is_priced = np.isinf(layout.controls.high - layout.controls.low) & (curvature * usual > 0)
+        return np.where(is_priced, np.sqrt(2 * usual / np.where(is_priced, curvature, 1)), control_scale(problem))
 
     def _rates_at(self, cases: Cases, u: Floats) -> tuple[Floats, Floats]:
         """Each case's drift, and its running cost."""
@@ -129,24 +148,7 @@ class Survey:
         ending = np.abs(costs - np.median(costs)).mean() if costs.size else 0
         return float(varying * self.span / 2 + ending) or 1.0
 
-    def _into_stop(self, k: int, random: np.random.Generator) -> Floats:
-        """States of one agent in or near a stop, by selection and mutation: few would be drawn there by chance."""
-        problem, stop = self.plant.problem, self.plant.problem.equations.stops[k]
-        layout, n = problem.layout, problem.layout.states.size
-        if stop.pairwise:
-            return np.empty((0, n))
-        depth = Native.of(
-            problem.equations.symbols.own, [ca.fmin(stop.region.depth if stop.region else stop.when - 1, 0)]
-        )
-        x = self.draw(random, _PROBES).x[:, :n]
-        for _ in range(2 * _ROUNDS):
-            t = random.uniform(0, min(problem.horizon, 1e300), len(x)) * math.isfinite(problem.horizon)
-            found = depth(t, x, layout.idle_control, problem.default_parameters, layout.constant_rows[0])[0][:, 0]
-            kept = x[np.argsort(-np.nan_to_num(found, nan=-np.inf), kind="stable")[: _PROBES // 4]]
-            x = np.vstack([kept, _scattered(kept.repeat(3, axis=0), problem.state_scale, random)])
-        return kept
-
-    def _settle(self, rest: Linearisation, random: np.random.Generator) -> None:
+    def _settle(self, rest: Linearisation) -> None:
         """Note the cost that never dies out, and the set-point if the equilibrium is one."""
         problem, plant, agents = self.plant.problem, self.plant, self.plant.problem.layout.agents
         constants, defaults = problem.layout.constant_rows, problem.default_parameters
@@ -167,25 +169,6 @@ class Survey:
         if not problem.discount:
             self.resting_cost = float((point.rows[:, -1] if is_found else least).sum())
 
-    def draw(self, random: np.random.Generator, count: int) -> Cases:
-        """Starts, some shocked; states from all over their ranges; and states around the stops."""
-        problem, (low, high) = self.plant.problem, self._ends
-        block, n, kind = problem.layout.parameters, problem.layout.states.size, random.random((count, 1))
-        x = problem.start.draw(random, count) + (kind < 0.25) * problem.shock * random.standard_normal(
-            (count, len(low))
-        )
-        is_ranged = np.isfinite(high - low)
-        anywhere = np.where(is_ranged, low, 0) + np.where(is_ranged, high - low, 0) * random.random(x.shape)
-        x = np.where((kind > 0.6) & is_ranged, anywhere, x)
-        if len(self._foci):
-            rows = np.flatnonzero(random.random(count) < 0.3)
-            near = _scattered(self._foci[random.integers(len(self._foci), size=len(rows))], problem.state_scale, random)
-            x.reshape(count, -1, n)[rows, random.integers(problem.layout.agents, size=len(rows))] = near
-        t = np.zeros(count)
-        if math.isfinite(problem.horizon):
-            t = problem.horizon * random.uniform(-0.5, 1, count).clip(0)
-        return Cases(t, confined(self.plant.plant, x), random.uniform(block.low, block.high, (count, block.size)))
-
     def settling_span(self, policy: Policy, random: np.random.Generator) -> float:
         """With no horizon: long enough for the policy's runs to stop, or for their cost to die out."""
         problem = self.plant.problem
@@ -201,11 +184,6 @@ class Survey:
                 break
             span, before = 2 * span, costs
         return policy.hold * math.ceil(min(span, longest) / policy.hold)
-
-
-def _scattered(x: Floats, scale: Floats, random: np.random.Generator) -> Floats:
-    """Each row moved by anything from a twentieth of the scale to all of it."""
-    return np.asarray(x + scale * 20 ** -random.random((len(x), 1)) * random.standard_normal(x.shape))
 
 
 def _finite(numbers: Floats) -> Floats:

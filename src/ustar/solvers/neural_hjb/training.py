@@ -60,7 +60,7 @@ class Training:
         if options.preset == "paper":
             self.method = PaperMethod(plant, self.recipe, self.random, self.device)
             return
-        self.survey = survey = Survey(plant, self.random) if needs_iteration(problem) else None
+        self.survey = survey = Survey(plant, self.random, resources.deadline) if needs_iteration(problem) else None
         base = survey.base if survey else find_base(problem, self.random, resources)
         value = Correction(problem, networks(problem, self.recipe, base, resources.earlier), base).to(self.device)
         self._fixed["looks_ahead"] += base.looks_ahead

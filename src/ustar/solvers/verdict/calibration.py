@@ -14,8 +14,8 @@ _FULL_UP_TO = 32  # states and parameters; past this the ellipsoid keeps to the 
 _THINNEST = 0.15  # of the ellipsoid, in state scales
 _RADII = (1.0, 0.7)  # quantiles of the passed cases' distances
 # At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and this many more
-# for each trusted one that fails. No group of cases may hold more than its share of those failures.
-_FEWEST_TRUSTED, _PER_FAILURE = 19, 35
+# for each trusted one that fails. Each group of cases must also stay under 5% by itself.
+_FEWEST_TRUSTED, _PER_FAILURE, _PER_FAILURE_IN_GROUP = 19, 35, 22
 
 
 def calibrate(
@@ -36,7 +36,7 @@ def calibrate(
         trusted = near & (residuals <= limit)
         counts, failures = (members & trusted).sum(axis=1), (members & trusted & ~passed).sum(axis=1)
         is_safe = counts.sum() >= _FEWEST_TRUSTED + _PER_FAILURE * failures.sum()
-        if counts.sum() > most and is_safe and (counts + _FEWEST_TRUSTED >= _PER_FAILURE * failures).all():
+        if counts.sum() > most and is_safe and (counts >= _PER_FAILURE_IN_GROUP * failures).all():
             # A limit that a failure set lies right beside it, so it backs off; any other has room.
             most, best = counts.sum(), (radius, limit * (0.9 if (near & ~trusted).any() else 2) + 1e-6)
     if best is None:
