@@ -129,7 +129,7 @@ PROBLEMS = {
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_training_comes_close_to_the_open_loop_optimum(name, device):
     built, random = problem(PROBLEMS[name]), np.random.default_rng(5)
-    policy = last_policy(built, "neural-hjb", device, steps=200, batch=48)
+    policy = last_policy(built, "neural-hjb", device, steps=250, batch=64)
     begun, planner = scenarios.starts(policy.plant, random, 12), Planner.of(built, built.horizon, 100)
     optimum = np.mean([planner.best(origin_of(begun, row), 3, random).cost for row in range(12)])
     assert policy.simulate(begun, Conditions(policy.hold, built.step)).cost.mean() == pytest.approx(optimum, rel=0.03)

@@ -19,7 +19,7 @@ def test_a_non_linear_regulator_against_its_closed_form(device):
     built = problem(
         SLIDER, dynamics={"x": "x^3 + u"}, running_cost="x^2 + u^2", horizon="infinite", start={"low": -1, "high": 1}
     )
-    policy, x = last_policy(built, "neural-hjb", device, **QUICK), np.linspace(-0.9, 0.9, 7)[:, None]
+    policy, x = last_policy(built, "neural-hjb", device, **QUICK | {"steps": 1200}), np.linspace(-0.9, 0.9, 7)[:, None]
     assert policy.control(cases(0, x), policy.hold).u == pytest.approx(
         -(x**3) - x * np.sqrt(1 + x**4), rel=0.06, abs=1e-9
     )

@@ -106,6 +106,10 @@ class Linearisation:
         )
         bounds = ((ends - origin) / scale).T
         guesses = [np.zeros(len(scale)), *random.standard_normal((_GUESSES - 1, len(scale)))]
+        # Within a range, the cheapest may lie far from the start, as a pendulum's does.
+        is_ranged = np.isfinite(bounds).all(axis=1) & (np.arange(len(scale)) < size)
+        for _ in range(2 * _GUESSES if is_ranged.any() else 0):
+            guesses.append(random.uniform(*np.where(is_ranged, bounds.T, 0)))
         costs = np.array([evaluate(guess, np.zeros(count), 1.0, 1.0)[3][0] for guess in guesses])
         weight = 1 / (float(np.ptp(np.nan_to_num(costs, posinf=0))) or 1.0)
         found: list[tuple[float, int, Floats]] = []

@@ -21,12 +21,11 @@ from ustar.solvers.neural_hjb.value import Value, interpolate
 
 _STEPS, _FITS = 16, 8  # in each rollout, and steps of the optimiser on it
 _TRACE = 0.85  # λ
-_CUT = 4.0  # without the feedback, a gradient carried back for longer than the feedback takes to act would diverge
-_RENEWED, _SHOCKED = 0.3, 0.15  # shares of the runs before each rollout
+_CUT = 1.5  # without the feedback, a gradient carried back for longer than the feedback takes to act would diverge
+_RENEWED, _SHOCKED = 0.15, 0.15  # shares of the runs before each rollout
 _SOFTNESS = 0.05
 _PENALTY = 100.0  # for one state scale of breach over the natural span, in spreads
 _FURTHEST = 5.0  # from the middle, in the states' ranging
-_GRADIENT_WEIGHT = 1.0
 
 
 class IteratedMethod:
@@ -185,7 +184,7 @@ class IteratedMethod:
             steepness = 1.5 * _median((slopes * self._ranging).norm(dim=1), counts) + least
             units = 0.3 * steepness + (gradient.detach() * self._ranging).norm(dim=1)
             squares = ((gradient - slopes) * self._ranging).square().sum(1) / units.square()
-            misfits = misfits + _GRADIENT_WEIGHT * (0.01 + squares).sqrt()
+            misfits = misfits + (0.01 + squares).sqrt()
         return weights @ misfits, misfits.detach()
 
 

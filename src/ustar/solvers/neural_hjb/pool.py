@@ -16,7 +16,7 @@ from ustar.solvers.trajectory.planner import Origin, Planner
 from ustar.solvers.trajectory.system import System
 
 _PROBES, _GENERATIONS = 512, 24
-_TRIALS, _GUESSES, _TRIAL_SPAN = 12, 3, 1000  # the last in the problem's steps, where there is no horizon
+_TRIALS, _GUESSES, _TRIAL_SPAN = 12, 8, 1000  # the last in the problem's steps, where there is no horizon
 _ON_THE_WAY, _AT_A_STOP = 0.3, 0.3  # shares of the draws
 
 
@@ -27,10 +27,12 @@ class Pool:
         self._plant, problem = plant, plant.problem
         self._scale = np.tile(problem.state_scale, problem.layout.agents)
         self._stops = [self._into(stop, random) for stop in problem.equations.stops]
-        ways = self._trial_plans(random, deadline)
+        ways = self._trial_plans(rest, random, deadline)
         if rest is not None:
             ways.append((np.zeros(count := 1 + sum(len(t) for t, _ in ways) // 4), np.tile(rest, (count, 1))))
         self._way = [np.concatenate(parts) for parts in zip(*ways, strict=True)]
+        # How far states go, also where plans pass only briefly.
+        self.scale = np.maximum(self._scale, np.ptp(self._way[1], axis=0) / 4) if ways else self._scale
 
     def draw(self, random: np.random.Generator, count: int) -> Cases:
         problem, layout = self._plant.problem, self._plant.problem.layout
@@ -40,8 +42,8 @@ class Pool:
             t = problem.horizon * random.uniform(-0.5, 1, count).clip(0)
         if self._way:
             (times, states), rows = self._way, np.flatnonzero(random.random(count) < _ON_THE_WAY)
-            picks, scale = random.integers(len(times), size=len(rows)), np.maximum(self._scale, states.std(axis=0) / 2)
-            t[rows], x[rows] = times[picks], _scattered(states[picks], scale, random)
+            picks = random.integers(len(times), size=len(rows))
+            t[rows], x[rows] = times[picks], _scattered(states[picks], self.scale, random)
         for found in self._stops:
             rows = np.flatnonzero(random.random(count) < _AT_A_STOP / len(self._stops))
             near = _scattered(found[random.integers(len(found), size=len(rows))], problem.state_scale, random)
@@ -76,7 +78,9 @@ class Pool:
             x = np.concatenate([kept, _scattered(kept.repeat(3, axis=0), problem.state_scale, random)])
         return kept
 
-    def _trial_plans(self, random: np.random.Generator, deadline: float) -> list[tuple[Floats, Floats]]:
+    def _trial_plans(
+        self, rest: Floats | None, random: np.random.Generator, deadline: float
+    ) -> list[tuple[Floats, Floats]]:
         """Times and states. Each agent plans alone, with no noise, no finite sets and, given a horizon, no stops."""
         problem, agents = self._plant.problem, self._plant.problem.layout.agents
         is_timed, systems = math.isfinite(problem.horizon), None
@@ -87,8 +91,14 @@ class Pool:
         planner = Planner.of(problem, problem.horizon if is_timed else _TRIAL_SPAN * problem.step, 50, systems)
         starts, found = scenarios.starts(self._plant, random, math.ceil(_TRIALS / agents)), []
         for x, parameters in zip(starts.x, starts.parameters, strict=True):
-            origins = enumerate(Origin(0.0, own, parameters) for own in x.reshape(agents, -1))
-            plans = [planner.for_agent(k).screen(origin, _GUESSES, random, deadline) for k, origin in origins]
+            plans = []
+            for k, own in enumerate(x.reshape(agents, -1)):
+                origin = Origin(0.0, own, parameters)
+                first = planner.resting(origin, planner.rough_steps)
+                if rest is not None:
+                    shares = np.linspace(0, random.uniform(2, 5), len(first.x)).clip(0, 1)[:, None]
+                    first = first._replace(x=own + shares * (rest.reshape(agents, -1)[k] - own), follow=True)
+                plans.append(planner.for_agent(k).screen(origin, _GUESSES, random, deadline, first))
             if len(paths := [plan.x for plan in plans if plan and plan.is_feasible]) == agents:
                 found.append((np.linspace(0, problem.horizon if is_timed else 0, len(paths[0])), np.hstack(paths)))
         return found

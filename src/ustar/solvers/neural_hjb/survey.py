@@ -26,8 +26,8 @@ from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
 from ustar.solvers.neural_hjb.pool import Pool
 
 _PROBES, _ROUNDS = 1024, 12
-_STRIDE, _FEEDBACK = 0.2, 0.15  # in one step: the share of its ranging that a state moves, and the feedback's rate
-_REACH = 0.5  # of its ranging: the furthest that an unbounded control may move a state in one step
+_STRIDE, _FEEDBACK = 0.2, 0.4  # in one step: the share of its ranging that a state moves, and the feedback's rate
+_REACH = 1.0  # of its ranging: the furthest that an unbounded control may move a state in one step
 _SPAN = 40  # steps in the problem's natural span
 _FLOOR = 0.01  # as in `base`; nothing is differentiated through this law, so it may be much sharper
 _TAIL, _DOUBLINGS, _LONGEST_SPAN = 0.003, 7, 20_000  # of the cost; of the natural span; in holds
@@ -43,9 +43,9 @@ class Survey:
         self.pool = Pool(plant, rest and rest.x, random, deadline)
         cases = self.pool.draw(random, _PROBES)
         cloud = cases.x
-        ranging, middles = np.maximum(cloud.std(axis=0), self._scale), cloud.mean(axis=0)
+        ranging, middles = np.maximum(cloud.std(axis=0), self.pool.scale), cloud.mean(axis=0)
         ranging = np.hypot(ranging, np.tile(middles.reshape(agents, -1).std(axis=0) * (nearness(problem) > 0), agents))
-        push = np.median(np.abs(around_start(problem, ca.jacobian(equations.dynamics, equations.symbols.u))), axis=0)
+        push = around_start(problem, ca.jacobian(equations.dynamics, equations.symbols.u))
         u = layout.idle_control + self._control_sizes(cases) * random.uniform(
             -1, 1, (_PROBES * agents, layout.controls.size)
         )
@@ -62,8 +62,8 @@ class Survey:
         if regulator is not None:
             whole, own = regulator.tensors["matrices"][0], np.arange(agents)
             hessians, self.hold = whole[0, :size, :size].reshape(agents, n, agents, n)[own, :, own], regulator.hold
-            gains = np.abs(regulator.tensors["gains"][0, : layout.controls.size, :n])
-            feedback = float(np.abs(np.linalg.eigvals(gains @ push)).max())
+            gains = regulator.tensors["gains"][0, : layout.controls.size, :n]
+            feedback = float(np.median(np.abs(np.linalg.eigvals(gains @ push)).max(axis=1)))
             # Across the far side of a periodic state, a quadratic would jump.
             if not layout.states.each("periodic").any():
                 centres, matrices = centres.reshape(1, -1), whole
@@ -71,9 +71,11 @@ class Survey:
         rates = [speed / _STRIDE * (2 if equations.stops else 1), feedback / _FEEDBACK, LEAST_STEPS / problem.horizon]
         rate = max(*rates, problem.pace.fastest / STEP_RATE / MOST_SUBSTEPS, 5 * problem.discount)
         self.step = max(1 / rate if rate > 0 else problem.step, self.hold)
-        self.span = min(_SPAN * self.step, problem.horizon, 1 / (problem.discount + 1e-300))
+        self.span = min(
+            _SPAN * max(self.step, _STRIDE / speed if speed else 0), problem.horizon, 1 / (problem.discount + 1e-300)
+        )
         # How far each control may go from the base's in training: a wild one would make Φ steeper, and itself wilder.
-        reach = _REACH / ((push / ranging[:n, None]).max(axis=0) * self.step + 1e-300)
+        reach = _REACH / ((np.median(np.abs(push), axis=0) / ranging[:n, None]).max(axis=0) * self.step + 1e-300)
         self.reach = np.where(np.isfinite(layout.controls.high - layout.controls.low), 1e300, reach)
         spread = spread or self._spread(cases, costs)
         floor = _FLOOR * spread / agents / self.span / control_scale(problem) ** 2
@@ -164,7 +166,12 @@ class Survey:
                 [x.reshape(agents, -1), u.reshape(agents, -1), self._rates(0, x, u, defaults, constants)[1]]
             )
         is_disturbed = problem.has_pair_cost and not np.allclose(x / self._scale, rest.x / self._scale, 0, 1e-3)
-        if is_found and not (is_disturbed or problem.is_noisy or any(features.finite_controls(problem))):
+        symbols = problem.equations.symbols
+        bends = ca.hessian(problem.equations.running_cost, ca.vertcat(symbols.x, symbols.u))[0]
+        scale = np.concatenate([problem.state_scale, control_scale(problem)])
+        bends = _finite(Native.of(symbols.own, [bends * np.outer(scale, scale)], True)(0, x, u, defaults, constants)[0])
+        is_least = np.linalg.eigvalsh(bends.reshape(agents, len(scale), -1)).min() >= -1e-9 * np.abs(bends).max()
+        if is_found and is_least and not (is_disturbed or problem.is_noisy or any(features.finite_controls(problem))):
             self.set_point = tensors | {"set_point": point.rows}
         if not problem.discount:
             self.resting_cost = float((point.rows[:, -1] if is_found else least).sum())

@@ -32,6 +32,7 @@ from ustar.solvers.neural_hjb.value import Correction
 from ustar.solvers.outcomes import is_no_worse, outcome
 
 _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the rollouts at which the policy is offered, besides both ends
+_ITERATES = tuple(np.linspace(0.3, 0.95, 14))  # policy iteration does not improve steadily, so it offers more
 # Where lessons are needed, they and their imitation take these shares of the time, and rollouts the rest.
 _LESSONS, _IMITATION = 0.25, 0.3
 _LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 2.5, 3, 10_000  # for each of the recipe's steps
@@ -95,7 +96,7 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
         steps = math.ceil(state.effort * np.clip(affordable, steps / 8, steps))
 
     done = _LESSONS + _IMITATION if state.lessons else 0.0
-    stage, offers = f"training on {training.device}", _CANDIDATES[bool(training.survey) :]
+    stage, offers = f"training on {training.device}", _ITERATES if training.survey else _CANDIDATES
     name, save = "misfit" if training.survey else "median_cost", partial(state.save, method.value)
     stages = descend(method, math.ceil(steps * (1 - done)), began + seconds, is_default, state.trained)
     for state.trained, step, cost in stages:
