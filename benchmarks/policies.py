@@ -1,6 +1,6 @@
-"""Trains examples with default options, and checks each policy and its trust on fresh starts and shocks.
+"""Trains problems through a server with default options, and checks each policy, its trust and its value.
 
-python benchmarks/policies.py [EXAMPLE ...]
+python benchmarks/policies.py [NAME ...]
 """
 
 import sys
@@ -8,38 +8,43 @@ import time
 
 import numpy as np
 from running import serving, train
+from scoring import Exam
 
 from ustar.models.policy import artifact
 from ustar.models.policy.controller import TRUSTED
-from ustar.solvers.outcomes import draw_cases, fine_conditions
-from ustar.solvers.verdict.references import Optimum
+from ustar.solvers.outcomes import NEGLIGIBLE
 
-RUNS = 300
+NAMES = "corridor swap2 swap12 quadcopter swarm50 docking pendulum van_der_pol reactor attitude swing_up wall wheeled two_wells"
 
 
-def check(policy, verdict):
-    random, optimum = np.random.default_rng(2024), Optimum(policy, budget=3600)
-    for group, cases in zip(("starts", "shocks"), draw_cases(policy, random, RUNS, RUNS), strict=False):
-        runs = policy.simulate(cases, fine_conditions(policy, 0))
-        best = np.array([optimum.cost(cases, runs, row, random, np.inf) for row in range(len(cases.t))])
-        best = np.minimum(best, runs.cost)
-        trusted = policy.control(cases, policy.hold).status == TRUSTED
-        close = (runs.cost <= 1.1 * best)[trusted]
+def check(policy):
+    problem = policy.problem
+    exam = Exam(policy, 20 if problem.layout.agents > 2 else 200 if np.isfinite(problem.horizon) else 40)
+    negligible = NEGLIGIBLE * np.median(exam.best[0])
+    for group, cases, costs, best in zip(
+        ("starts", "shocks"), exam.groups, exam.costs(policy), exam.best, strict=False
+    ):
+        answers, is_kept = policy.control(cases, policy.hold), np.isfinite(costs)
+        trusted, unit = answers.status == TRUSTED, np.maximum(best, negligible)
+        with np.errstate(invalid="ignore"):
+            close, foretold = (
+                (costs - best <= 0.1 * unit)[trusted],
+                (abs(answers.value - costs) <= 0.05 * unit)[trusted],
+            )
         print(
-            f"  {group}: gap {runs.cost.mean() / best.mean() - 1:.1%}"
-            f" (verdict {verdict[group]['gap']:.1%} ± {verdict[group]['gap_error']:.1%}),"
-            f" {(runs.breach > 0).sum()} breaches, {trusted.mean():.0%} trusted,"
-            f" of which {close.sum()} of {len(close)} within 10%"
+            f"  {group}: gap {costs[is_kept].mean() / best[is_kept].mean() - 1:.1%}, {(~is_kept).sum()} breaches, "
+            f"{trusted.sum()} of {len(costs)} trusted; of those, {close.sum()} cost within 10% of the best "
+            f"and {foretold.sum()} have a value within 5%"
         )
 
 
 def main():
     with serving() as client:
-        for name in sys.argv[1:] or ("corridor", "quadcopter", "docking", "swap2"):
+        for name in sys.argv[1:] or NAMES.split():
             began = time.perf_counter()
-            verdict = train(client, name)["verdict"]
+            verdict = train(client, name, solver="neural-hjb")["verdict"]
             print(f"{name}: {time.perf_counter() - began:.0f} s (verdict {verdict['seconds']} s), {verdict['grade']}")
-            check(artifact.load(client.get(f"/v1/policies/{name}@1/artifact").content)[0], verdict)
+            check(artifact.load(client.get(f"/v1/policies/{name}@1/artifact").content)[0])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 
 import httpx
+from scoring import problem_text
 
 
 @contextmanager
@@ -33,6 +34,6 @@ def finished(client, response):
     return job
 
 
-def train(client, example, **request):
-    problem = client.post("/v1/problems", content=client.get(f"/v1/examples/{example}").content).json()["id"]
+def train(client, name, **request):
+    problem = client.post("/v1/problems", content=problem_text(name)).json()["id"]
     return finished(client, client.post("/v1/jobs", json={"problem": problem, **request}))

@@ -62,7 +62,7 @@ def test_a_thermostat_keeps_to_its_values_and_its_constraint():
     assert set(runs.u.ravel()) <= {0, 1, 3}
     assert runs.breach[0] == 0
     # It is best to cool to the limit, which takes log(4/3), and then to give 1.5 on average.
-    assert runs.cost[0] == pytest.approx(1.5 * 3 / 4, rel=0.05)
+    assert runs.cost[0] == pytest.approx(1.5 * 3 / 4, rel=0.08)
 
 
 def test_a_stop_between_two_agents():

@@ -23,3 +23,11 @@ def smoothed(problem: Problem, softness: ca.SX) -> Equations:
     scope = Scope(band)
     declare_names(problem.file, scope)
     return read_equations(problem.file, problem.layout, scope, symbols)
+
+
+def has_kinked_control(problem: Problem) -> bool:
+    """Whether the running cost has a kink or a jump in a control, as that of fuel has."""
+    softness = ca.SX.sym("softness")
+    return bool(
+        ca.depends_on(ca.jacobian(smoothed(problem, softness).running_cost, problem.equations.symbols.u), softness)
+    )

@@ -14,6 +14,7 @@ from ustar.models.compiled.native import Native
 from ustar.models.compiled.program import degree
 from ustar.models.policy.quadratic import homogeneous
 from ustar.models.problem import Problem
+from ustar.models.smoothing import has_kinked_control
 from ustar.solvers.features import costless_controls
 from ustar.solvers.interface import Resources, SolverError
 from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
@@ -27,8 +28,8 @@ _GAIN = 20.0
 LEAST_STEPS, _STRIDE = 25, 0.7
 _RATE_PER_STEP = 0.7  # the feedback's fastest rate times a step
 # The least curvature of a bounded control's cost, as spreads for half its range over the horizon. A sharper
-# law switches within a training step, and its gradients are then noise.
-_FLOOR = 0.3
+# law switches within a training step, and its gradients are then noise. A smoothed kink softens the law by itself.
+_FLOOR, _KINKED_FLOOR = 0.3, 0.06
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     early = len(times) // 2
     spread = float(np.linalg.norm((gradients * scale)[:early], axis=(1, 2)).mean()) * max(agents / 2, 1) ** 0.5
     size = spread or abs(sum(plan.cost for plan in plans)) or 1.0
-    floor = _FLOOR * size / agents / horizon / ((layout.controls.high - layout.controls.low) / 2) ** 2
+    least = _KINKED_FLOOR if has_kinked_control(problem) else _FLOOR
+    floor = least * size / agents / horizon / ((layout.controls.high - layout.controls.low) / 2) ** 2
     hessians, rates, grips = curvatures.riccati(plans, floor, random)
     spread += float(np.einsum("kaii,i->k", hessians[:early], scale**2).mean()) / 2
     values = np.stack([expansion.value for expansion in expansions], axis=1)

@@ -23,6 +23,7 @@ _STEPS, _FITS = 16, 8  # in each rollout, and steps of the optimiser on it
 _TRACE = 0.85  # λ
 _CUT = 1.5  # without the feedback, a gradient carried back for longer than the feedback takes to act would diverge
 _RENEWED, _SHOCKED = 0.15, 0.15  # shares of the runs before each rollout
+_STILL = 0.2  # of the ranging, in a whole rollout
 _SOFTNESS = 0.05
 _PENALTY = 100.0  # for one state scale of breach over the natural span, in spreads
 _FURTHEST = 5.0  # from the middle, in the states' ranging
@@ -148,7 +149,9 @@ class IteratedMethod:
             moves.append((before, after, cost, torch.exp(-problem.discount * h), _TRACE / (1 + _CUT * keenness)))
             t, x = t + h * math.isfinite(problem.horizon), after.detach().view_as(x)
 
-        samples = []
+        # A run that has come to rest has no more to teach.
+        moved = ((x - visits[0][1]) / self._ranging).norm(dim=1)
+        samples, alive = [], alive & ((moved > _STILL) | math.isfinite(problem.horizon))
         *_, ended, target, slopes, value, gradient = visits[-1]
         onward, pull = torch.where(ended, target, value), torch.where(ended[:, None], slopes, gradient)
         for visit, (before, after, cost, decay, trace) in zip(visits[-2::-1], moves[::-1], strict=True):

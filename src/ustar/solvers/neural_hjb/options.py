@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from ustar.models.errors import Fault
 from ustar.models.policy.hamiltonian import Hamiltonian
 from ustar.models.problem import Problem
+from ustar.models.smoothing import has_kinked_control
 from ustar.solvers import features
 from ustar.solvers.interface import Options, Solver
 
@@ -88,6 +89,7 @@ def recipe(problem: Problem, options: NeuralOptions, device: str) -> Recipe:
     inputs = layout.agents // blocks * layout.states.size + layout.parameters.size
     default = replace(
         default,
+        learning_rate=min(default.learning_rate, 0.01) if has_kinked_control(problem) else default.learning_rate,
         width=default.width * (2 if inputs > _WIDE_PAST else 1),
         batch=max(default.batch * (_GPU_BATCHES if device == "cuda" else 1) // blocks, 2),
     )
