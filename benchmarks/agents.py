@@ -49,7 +49,7 @@ def smallest():
             None,
         )
         for width in (4, 8, 16, 32, 64):
-            policy, _ = solve(problem, width=width, layers=1, steps=300, time_limit=40)
+            policy, _ = solve(problem, width=width, layers=1, steps=300)
             exam = exam or Exam(policy, 8)
             weights = sum(t.size for name, t in policy.tensors.items() if name.startswith(("own_", "pair_"))) - 2
             print(f"{pairs} pairs, width {width}, {weights} weights: {exam.report(policy)}", flush=True)
@@ -83,9 +83,8 @@ def whole():
     runs = policy.simulate(cases, Conditions(policy.hold, policy.problem.step))
     # Alone, an agent pays 150/301 of its squared distance to go.
     alone = 150 / 301 * ((cases.x - policy.problem.layout.constant_rows.ravel()) ** 2).sum(axis=1)
-    print(
-        f"{seconds:.0f} s; {runs.cost.mean() / alone.mean() - 1:.1%} above agents that pass through one another; breach {runs.breach.max()}"
-    )
+    gap = runs.cost.mean() / alone.mean() - 1
+    print(f"{seconds:.0f} s; {gap:.1%} above agents that pass through one another; breach {runs.breach.max()}")
 
 
 if __name__ == "__main__":

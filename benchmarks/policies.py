@@ -14,7 +14,8 @@ from ustar.models.policy import artifact
 from ustar.models.policy.controller import TRUSTED
 from ustar.solvers.outcomes import NEGLIGIBLE
 
-NAMES = "corridor swap2 swap12 quadcopter swarm50 docking pendulum van_der_pol reactor attitude swing_up wall wheeled two_wells"
+EXAMPLES = ("corridor", "swap2", "swap12", "quadcopter", "swarm50", "docking", "pendulum", "van_der_pol")
+OTHERS = ("reactor", "attitude", "swing_up", "wall", "wheeled", "two_wells")
 
 
 def check(policy):
@@ -40,7 +41,7 @@ def check(policy):
 
 def main():
     with serving() as client:
-        for name in sys.argv[1:] or NAMES.split():
+        for name in sys.argv[1:] or EXAMPLES + OTHERS:
             began = time.perf_counter()
             verdict = train(client, name, solver="neural-hjb")["verdict"]
             print(f"{name}: {time.perf_counter() - began:.0f} s (verdict {verdict['seconds']} s), {verdict['grade']}")

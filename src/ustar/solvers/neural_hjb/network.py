@@ -89,11 +89,13 @@ class Network(nn.Module):
 
     def bind(self) -> Bound:
         """For many calls with the weights as they are."""
-        fixed = self.log_cosh, self.one, self.output, *self.layers.parameters()
-        detached = self.log_cosh, *(part.detach() for part in fixed[1:])
+        log_cosh, fixed = self.log_cosh, [self.one, self.output, *self.layers.parameters()]
+        detached = [part.detach() for part in fixed]
 
         def evaluate(s: Tensor) -> tuple[Tensor, Tensor]:
-            found: tuple[Tensor, Tensor] = _Evaluate.apply(s, *(fixed if torch.is_grad_enabled() else detached))  # type: ignore[no-untyped-call]
+            found: tuple[Tensor, Tensor] = _Evaluate.apply(
+                s, log_cosh, *(fixed if torch.is_grad_enabled() else detached)
+            )  # type: ignore[no-untyped-call]
             return found
 
         return evaluate

@@ -40,7 +40,7 @@ class Survey:
         self._rates = Native.of(equations.symbols.own, [equations.dynamics, equations.running_cost])
         self._scale = np.tile(problem.state_scale, agents)
         rest, regulator = self._regulator()
-        self.pool = Pool(plant, rest and rest.x, random, deadline)
+        self.pool = Pool(plant, rest.x if rest else None, random, deadline)
         cases = self.pool.draw(random, _PROBES)
         cloud = cases.x
         ranging, middles = np.maximum(cloud.std(axis=0), self.pool.scale), cloud.mean(axis=0)
