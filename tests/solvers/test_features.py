@@ -129,3 +129,8 @@ def test_auto_heeds_the_options_and_lists_every_refusal():
 def test_the_papers_preset_refuses_what_the_paper_has_not():
     (fault,) = faults(lambda: choose(example("lqg100"), NEURAL, {"preset": "paper"}))
     assert fault.pointer == "/problem/noise"
+
+
+def test_penalties_are_refused_where_they_would_do_nothing():
+    (fault,) = faults(lambda: choose(example("pendulum"), NEURAL, {"residual_weight": 1}))
+    assert fault.pointer == "/options/residual_weight"

@@ -132,3 +132,19 @@ def test_a_time_limit_ends_training_early_with_a_policy():
     _, manifest = solved(example("docking"), "neural-hjb", time_limit=4, steps=10**6)
     assert manifest.training.get("step", 0) < 10**4
     assert manifest.verdict["starts"]["gap"] < 0.1
+
+
+def test_a_shock_that_no_control_could_survive_is_left_out_and_never_trusted():
+    built = problem(
+        states=["q", "v", "a"],
+        controls=[{"name": "u", "bounds": [-3, 3]}],
+        dynamics={"q": "v", "v": "a", "a": "(u - a)/0.02"},
+        terminal_cost="10*(q - 0.5)^2 + v^2",
+        running_cost="0.1*u^2",
+        constraints=["q <= 0.6"],
+        start={"mean": [0, 0.2, 0], "std": 0.05},
+        shock={"std": [0.1, 1.5, 0.05]},
+    )
+    policy, manifest = solved(built, "ilqr")
+    assert manifest.verdict["infeasible_cases"] > manifest.verdict["shocks"]["breaches"]
+    assert policy.control(cases(0.5, [0.45, 1.2, 0]), policy.hold).status[0] != TRUSTED

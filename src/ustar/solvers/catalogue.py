@@ -34,8 +34,7 @@ def choose(problem: Problem, name: str, options: dict[str, Any]) -> tuple[Solver
     with within("/options"):
         chosen = solver.options.read(options)
     if faults := chosen.check(problem):
-        with within("/problem"):
-            raise InputError(*faults)
+        raise InputError(*faults)
     return solver, chosen, reason
 
 

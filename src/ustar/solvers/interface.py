@@ -30,7 +30,10 @@ class Options(Record):
         return None
 
     def check(self, problem: Problem) -> list[Fault]:
-        """The reasons to refuse a problem with these options, where the solver takes it with others."""
+        """The reasons to refuse a problem with these options, where the solver takes it with others.
+
+        They point into a job request.
+        """
         return []
 
 

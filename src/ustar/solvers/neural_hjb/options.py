@@ -22,10 +22,7 @@ class NeuralOptions(Options):
     width: int | None = Field(None, ge=1, le=512)
     layers: int | None = Field(None, ge=0, le=8, description="Residual layers after the first.")
     steps: int | None = Field(
-        None,
-        ge=1,
-        le=10_000_000,
-        description="Of the optimiser, on rollouts. Lessons, where needed, take the place of about half.",
+        None, ge=1, le=10_000_000, description="Of the optimiser. Lessons, where needed, take the place of about half."
     )
     batch: int | None = Field(None, ge=4, le=16_384, description="Rollouts in each step.")
     learning_rate: float | None = Field(None, gt=0, le=10)
@@ -45,7 +42,11 @@ class NeuralOptions(Options):
         return self.source
 
     def check(self, problem: Problem) -> list[Fault]:
-        return _PAPER_REFUSALS(problem) if self.preset == "paper" else []
+        if self.preset == "paper":
+            return [Fault("/problem" + fault.pointer, fault.detail) for fault in _PAPER_REFUSALS(problem)]
+        weights = [name for name in self.model_dump(exclude_none=True) if name.endswith("_weight")]
+        detail = "this problem is solved by policy iteration, which has no penalties; leave this option out"
+        return [Fault(f"/options/{name}", detail) for name in weights if needs_iteration(problem)]
 
 
 @dataclass(frozen=True)

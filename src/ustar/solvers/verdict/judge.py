@@ -80,6 +80,8 @@ def judge(
     answers, trial = policy.control(cases, policy.hold), _Trial.of(policy, cases, conditions)
     others = {name: _Trial.of(rival, cases, conditions) for name, rival in rivals.items()}
     counted = answers.status != INFEASIBLE
+    for row in np.flatnonzero(counted & trial.breached & (group == 1)):
+        counted[row] = not optimum.is_doomed(cases, trial.runs, int(row), random, deadline)
 
     reference = np.full(len(group), np.nan)
     if optimum.planner:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ustar.models.arrays import Floats
+from ustar.models.compiled.clock import clock
 from ustar.models.policy.policy import Policy
 from ustar.models.simulation import Cases, Runs
 from ustar.solvers.baselines.lqr import lqr_policy
@@ -49,6 +50,22 @@ class Optimum:
                 if costs[-1] == plan.cost:
                     break
         return min(costs)
+
+    def is_doomed(self, cases: Cases, runs: Runs, row: int, random: np.random.Generator, deadline: float) -> bool:
+        """Whether a breach could not be avoided: a control was at its bound all the way to it, and no plan is feasible.
+
+        The projection knows this by itself only where a margin is at most two derivatives from the control.
+        """
+        plant, count = self._policy.plant, runs.samples[row] - 1
+        controls, parameters = plant.problem.layout.controls, np.tile(cases.parameters[row], (count, 1))
+        is_before = plant.allowed(runs.t[row, :count], runs.x[row, :count], parameters).cumprod() > 0
+        u = runs.u[row, :count][is_before].reshape(int(is_before.sum()), plant.problem.layout.agents, controls.size)
+        if not (self.planner and ((u <= controls.low) | (u >= controls.high)).any(axis=(1, 2)).all()):
+            return False
+        plan = self.planner.best(
+            origin_of(cases, row), self._guesses, random, deadline, guess_from(plant.problem, runs, row)
+        )
+        return bool(plan and not plan.is_feasible and clock() < deadline)
 
 
 def baselines(policy: Policy, deadline: float) -> dict[str, Policy]:
