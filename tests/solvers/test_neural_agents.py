@@ -27,7 +27,7 @@ def test_the_sampled_pair_cost_of_a_crowd_has_no_bias():
     physics = Physics(built, Setting(0.0, x[:2], np.zeros(2), 0.0, 0.0, tempered=False), torch.device("cpu"))
     context, t = physics.context(physics.tensor([[1.0]]), physics.tensor(0.0)), physics.tensor([0.0])
     found = [
-        physics.pair_cost(t, physics.tensor(x)[None, None], context, torch.tensor(turn)).item() for turn in range(19)
+        physics.pairs.cost(t, physics.tensor(x)[None, None], context, torch.tensor(turn)).item() for turn in range(19)
     ]
     assert np.mean(found) == pytest.approx(sum((x[i, 1] - x[j, 1]) ** 2 + i * j for i in range(20) for j in range(i)))
 

@@ -40,6 +40,15 @@ def test_a_regulator_settles_exactly_at_each_set_point():
         assert runs.x[0, -1] == pytest.approx([goal, 0], abs=1e-7)
 
 
+def test_a_linear_regulator_with_bounds_has_no_offset_either():
+    built = problem(
+        CART, controls=[{"name": "f", "bounds": [-1, 1]}], running_cost="(q - 2)^2 + f^2", horizon="infinite"
+    )
+    policy = last_policy(built, "neural-hjb", **QUICK | {"steps": 200})
+    assert policy.span < 100
+    assert run(policy, [-1, 0], span=60).x[0, -1] == pytest.approx([2, 0], abs=1e-7)
+
+
 def test_a_pendulum_swings_up_whichever_way_its_angle_is_written():
     policy = last_policy(example("pendulum"), "neural-hjb", steps=900, batch=256, width=48)
     runs = run(policy, [[3, 0], [3 + 2 * np.pi, 0], [-2, 1]], span=12)

@@ -23,7 +23,8 @@ _AT_REST = 1e-6  # state scales in the problem's natural span
 
 
 class Linearisation:
-    def __init__(self, problem: Problem, random: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, random: np.random.Generator, at_rest: bool = False) -> None:
+        """If `at_rest`, it is about an equilibrium even where it is exact."""
         self._problem, layout, equations = problem, problem.layout, problem.equations
         agents, symbols = layout.agents, equations.symbols
         t, parameters = symbols.t, symbols.parameters
@@ -47,7 +48,7 @@ class Linearisation:
         self._scale = np.concatenate([np.tile(problem.state_scale, agents), np.tile(control_scale(problem), agents)])
         self._point = np.concatenate([problem.start.centre, np.tile(layout.idle_control, agents)])
         self._is_exact = is_linear_quadratic(problem)
-        if not self._is_exact:
+        if at_rest or not self._is_exact:
             cost = running + terminal / problem.horizon
             self._point = self._equilibrium([ca.vertcat(x, u), t, parameters], cost, drift, margins, random)
         self.x, self.u = np.split(self._point, [x.numel()])

@@ -14,8 +14,9 @@ from ustar.solvers.neural_hjb.base import Base
 from ustar.solvers.neural_hjb.berth import berth_of
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.options import Recipe
+from ustar.solvers.neural_hjb.pairs import Context
 from ustar.solvers.neural_hjb.penalties import Trace, penalties
-from ustar.solvers.neural_hjb.physics import Context, Damping, Physics, Setting, box_around
+from ustar.solvers.neural_hjb.physics import Damping, Physics, Setting, box_around
 from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.neural_hjb.value import Value, interpolate
@@ -180,7 +181,7 @@ class CorrectedMethod:
         cost = cost.view(steps, runs, -1).sum(2) * fading[:, None]
         for share in (0.25, 0.75):
             t = clocks[0] + share * clocks[1]
-            cost = cost + h / 2 * decay * physics.pair_cost(t, before.lerp(after, share), context, turn)
+            cost = cost + h / 2 * decay * physics.pairs.cost(t, before.lerp(after, share), context, turn)
         terminal, gradient = physics.terminal(after[-1].flatten(0, 1), self._end, *context)
         terminal = terminal.view(runs, -1).sum(1)
         last = terminal * math.exp(-problem.discount * problem.horizon)

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from ustar.solvers.neural_hjb.options import Recipe
-from ustar.solvers.neural_hjb.physics import Context, Damping, Physics, Setting, box_around
+from ustar.solvers.neural_hjb.pairs import Context
+from ustar.solvers.neural_hjb.physics import Damping, Physics, Setting, box_around
 from ustar.solvers.neural_hjb.replay import Batch, Replayed
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.neural_hjb.survey import Survey
@@ -144,7 +145,7 @@ class IteratedMethod:
             with torch.enable_grad():
                 before = rows.detach().requires_grad_()
                 after, _, cost = physics.step(before, u, (now, length, 0 * length), context, shakes[k], costate[:, :n])
-                pair = physics.pair_cost(t + h / 2, (before + after).view(1, runs, -1, n) / 2, context, turn + k)[0]
+                pair = physics.pairs.cost(t + h / 2, (before + after).view(1, runs, -1, n) / 2, context, turn + k)[0]
                 cost = cost.view(runs, -1).sum(1) + h * (pair - self._survey.resting_cost)
             moves.append((before, after, cost, torch.exp(-problem.discount * h), _TRACE / (1 + _CUT * keenness)))
             t, x = t + h * math.isfinite(problem.horizon), after.detach().view_as(x)

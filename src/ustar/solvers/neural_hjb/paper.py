@@ -61,7 +61,7 @@ class PaperMethod:
             u = physics.control(t, rows, costate(k, state).view(-1, n), idle, context, undamped)
             drift, cost = physics.rates(rows, u, t, *context)
             cost = (
-                cost.view(runs, -1).sum(1) + physics.pair_cost(t, state.view(1, runs, agents, n), context, turn + k)[0]
+                cost.view(runs, -1).sum(1) + physics.pairs.cost(t, state.view(1, runs, agents, n), context, turn + k)[0]
             )
             nodes.append((times[k], state, drift.view(runs, -1), cost))
             return drift.view(runs, -1), cost * math.exp(-problem.discount * at)

@@ -20,22 +20,13 @@ from ustar.models.scales import margin_scale
 from ustar.models.smoothing import smoothed
 from ustar.solvers.neural_hjb.berth import fading
 from ustar.solvers.neural_hjb.graphs import Graph, Pass
-from ustar.solvers.neural_hjb.neighbours import as_rows, nearest, nearness
+from ustar.solvers.neural_hjb.pairs import Context, Pairs
 from ustar.solvers.neural_hjb.search import search
 
 STEP_RATE, MOST_SUBSTEPS = 1.5, 8  # the plant's fastest rate times a Runge-Kutta step, and those in one step
 _CLEARANCE = 0.02  # from a constraint, in state scales, at which its penalty begins
 _LONGEST_GRADIENT = 3.0  # in units of the loss per state scale; a run that tumbles would otherwise drown the rest
 _KINK = 1.5  # the Hamiltonian's softness over the costs'; a control stuck on a sharp kink would teach nothing
-_ALL_PAIRS, _NEAR = 13, 4  # past this many agents, each is paired with this many near ones and one other
-
-
-class Context(NamedTuple):
-    """What stays the same through a batch."""
-
-    parameters: Tensor
-    constants: Tensor
-    softness: Tensor
 
 
 class Damping(NamedTuple):
@@ -67,7 +58,7 @@ class Physics:
         self.problem, self.device, layout = problem, device, problem.layout
         softness = ca.SX.sym("softness")
         equations, exact = smoothed(problem, softness), problem.equations
-        t, x, u, parameters, constants, other_x, other_constants = symbols = equations.symbols
+        t, x, u, parameters, constants, *_ = symbols = equations.symbols
         context = [parameters, constants, softness]
 
         def penalty(margins: ca.SX, berth: float = 0.0) -> ca.SX:
@@ -97,12 +88,8 @@ class Physics:
         self.terminal = Graph([x], [t, *context], [terminal, ca.gradient(terminal, x)])
         self.keeps = Pass([x, t, *context], [keeps])
         self._ending = Pass([x, u, t, *context], [stop, end_costs])
-        self._pair = Graph([x, other_x], [t, *context, other_constants], [pair])
-        self._pair_stop = Pass([x, other_x, t, *context, other_constants, u], [pair_stop])
-        self._has_pairs = layout.agents > 1 and not pair.is_zero()
-        self._has_pair_stops = layout.agents > 1 and any(stop.pairwise for stop in exact.stops)
-        self._all_pairs = torch.tensor(np.array(np.triu_indices(min(layout.agents, _ALL_PAIRS), 1)), device=device)
-        self._constants, self._nearness = self.tensor(layout.constant_rows), self.tensor(nearness(problem))
+        self._constants = self.tensor(layout.constant_rows)
+        self.pairs = Pairs(problem, pair, pair_stop, softness, self._constants)
         self._compile_step(setting, context, drift, running, noise)
         self.graphs = Hamiltonian(problem, exact)
         smooth = (
@@ -218,63 +205,11 @@ class Physics:
         """The state after h with no noise."""
         return self._step(x, u, t, h, self._zero, *context, self._calm, self._calm)[0]
 
-    def _pair_rows(self, t: Tensor, x: Tensor, context: Context, others: Tensor) -> tuple[Tensor, ...]:
-        """Arguments for each agent with each of its `others`, (groups, agents, count). A group is one time of a run."""
-        (groups, agents, count), runs = others.shape, len(context.constants) // x.shape[-2]
-
-        def ours(part: Tensor) -> Tensor:
-            return part.view(-1, runs, agents, 1, part.shape[1]).expand(groups // runs, -1, -1, count, -1).flatten(0, 3)
-
-        x, parameters = x.flatten(0, -2), context.parameters[None, :, None].expand(groups // runs, -1, count, -1)
-        constants = self._constants[None, :, None].expand(groups, -1, count, -1).flatten(0, 2)
-        times = t.view(groups // runs, -1, 1).expand(-1, runs, agents * count).reshape(-1, 1)
-        theirs = self._constants.index_select(0, others.flatten())
-        return (
-            ours(x),
-            x.index_select(0, as_rows(others)),
-            times,
-            parameters.flatten(0, 2),
-            constants,
-            context.softness,
-            theirs,
-        )
-
-    def pair_cost(self, t: Tensor, x: Tensor, context: Context, turn: Tensor) -> Tensor:
-        """The sum over pairs, (times, runs), for x (times, runs, agents, states) and t (times, runs or 1).
-
-        In a crowd it is an estimate with no bias, if `turn` is a random whole number: one far agent stands for all.
-        """
-        times, runs, agents, _ = x.shape
-        if not self._has_pairs:
-            return x.new_zeros(times, runs)
-        if agents <= _ALL_PAIRS:
-            (ours, theirs), constants = self._all_pairs, self._constants
-
-            def rows(part: Tensor) -> Tensor:
-                return part.expand(times, runs, len(ours), -1).flatten(0, 2)
-
-            fixed = t.view(times, -1, 1, 1), context.parameters[::agents, None], constants.index_select(0, ours)
-            states = rows(x.index_select(2, ours)), rows(x.index_select(2, theirs))
-            costs = self._pair(*states, *map(rows, fixed), context.softness, rows(constants.index_select(0, theirs)))[0]
-            return costs.view(times, runs, -1).sum(2)
-        near, count = (
-            nearest(x.flatten(0, 1) * self._nearness, _NEAR),
-            torch.arange(max(times * runs, agents), device=x.device),
-        )
-        strides = 1 + (turn + count[: times * runs, None, None]) % (agents - 1)
-        far = (count[:agents, None] + strides) % agents
-        costs = self._pair(*self._pair_rows(t, x, context, torch.cat([near, far], 2)))[0].view(-1, agents, _NEAR + 1)
-        total = costs[..., :-1].sum(2) + (agents - 1) * costs[..., -1] * (near != far).all(2)
-        return total.sum(1).view(times, runs) / 2
-
     def ending(self, t: Tensor, x: Tensor, u: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """For each run, whether a stop holds, and its cost or else the terminal cost. `t` has a row for each run."""
         runs, agents, stops = len(t), self.problem.layout.agents, len(self.problem.equations.stops)
         first, costs = self._ending(x, u, self.each_agent(t), *context)
         first = first.view(runs, -1).amin(1)
-        if self._has_pair_stops:
-            x, count = x.view(runs, agents, -1), min(_NEAR, agents - 1)
-            rows = self._pair_rows(t, x, context, nearest(x * self._nearness, count))
-            found = self._pair_stop(*rows, u[:, None].expand(-1, count, -1).flatten(0, 1))[0]
-            first = first.minimum(found.view(runs, -1).amin(1))
+        if self.pairs.can_stop:
+            first = first.minimum(self.pairs.first_stop(t, x, u, context))
         return first < stops, costs.view(runs, agents, -1).sum(1).gather(1, first.long()[:, None])[:, 0]
