@@ -29,7 +29,7 @@ def test_a_job_streams_its_progress_and_ends_in_a_policy(client):
 @pytest.mark.parametrize(
     ("request_", "pointer"),
     [
-        ({"problem": SLIDER | {"noise": {"x": 1}}, "solver": "neural-hjb"}, "/problem/noise"),
+        ({"problem": SLIDER | {"noise": {"x": 1}}, "solver": "ilqr"}, "/problem/noise"),
         ({"problem": SLIDER | {"running_cost": "w"}}, "/problem/running_cost"),
         ({"problem": "no-such-id"}, "/problem"),
         ({"problem": SLIDER, "solver": "neural"}, "/solver"),

@@ -29,7 +29,7 @@ LEAST_STEPS, _STRIDE = 25, 0.7
 _RATE_PER_STEP = 0.7  # the feedback's fastest rate times a step
 # The least curvature of a bounded control's cost, as spreads for half its range over the horizon. A sharper
 # law switches within a training step, and its gradients are then noise. A smoothed kink softens the law by itself.
-_FLOOR, _KINKED_FLOOR = 0.3, 0.06
+_FLOOR, _KINKED_FLOOR = 0.3, 0.03
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def recipe(problem: Problem, options: NeuralOptions, device: str) -> Recipe:
     inputs = layout.agents // blocks * layout.states.size + layout.parameters.size
     default = replace(
         default,
-        learning_rate=min(default.learning_rate, 0.01) if has_kinked_control(problem) else default.learning_rate,
+        learning_rate=min(default.learning_rate, 0.005) if has_kinked_control(problem) else default.learning_rate,
         width=default.width * (2 if inputs > _WIDE_PAST else 1),
         batch=max(default.batch * (_GPU_BATCHES if device == "cuda" else 1) // blocks, 2),
     )
