@@ -35,7 +35,7 @@ _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the rollouts at which the policy
 _ITERATES = tuple(np.linspace(0.3, 0.95, 14))  # policy iteration does not improve steadily, so it offers more
 # Where lessons are needed, they and their imitation take these shares of the time, and rollouts the rest.
 _LESSONS, _IMITATION = 0.25, 0.3
-_LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 2.5, 3, 10_000  # for each of the recipe's steps
+_LESSONS_PER_STEP, _IMITATION_PER_STEP, _MOST_LESSONS = 2.5, 2.25, 10_000  # for each of the recipe's steps
 _TRIALS = 32  # starts on which imitation must beat the first policy
 _CRITIC = 0.08  # of the time
 _FULL_EFFORT, _LEAST_EFFORT = 0.1, 0.15  # the gap that needs all of the recipe's steps, and the least share of them
@@ -124,7 +124,7 @@ def _teach(
         return state
     teacher, metrics = Imitation(method.value, state.lessons, random), {"lessons": state.lessons.x.shape[1]}
     save, until = partial(state.save, method.value), began + (_LESSONS + _IMITATION) * seconds
-    stages = descend(teacher, _IMITATION_PER_STEP * steps, until, done=state.imitated)
+    stages = descend(teacher, round(_IMITATION_PER_STEP * steps), until, done=state.imitated)
     for state.imitated, _, misfit in stages:
         yield Progress(stage, _LESSONS + _IMITATION * state.imitated, metrics | {"misfit": misfit}, checkpoint=save)
     taught, state.imitated = training.policy(), 1.0
