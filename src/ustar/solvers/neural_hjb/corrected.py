@@ -60,11 +60,8 @@ class CorrectedMethod:
         """About how long a step of training takes on one core. It counts work, so it is the same on every run."""
         learned, agents = self.value.learned, self._plant.problem.layout.agents
         run = 3e-10 * learned.blocks * learned.operations + 2e-9 * agents * self._physics.operations
-        return (
-            len(self._picks)
-            * (1 + self._base.looks_ahead)
-            * (6e-4 * (1 + (learned.blocks > 1)) + self._recipe.batch * run)
-        )
+        overhead = 3e-3 if learned.blocks > 1 else 6e-4
+        return len(self._picks) * (1 + self._base.looks_ahead) * (overhead + self._recipe.batch * run)
 
     def learning_rate(self, fraction: float) -> float:
         peak = self._recipe.learning_rate / (2 if self.teacher else 1)

@@ -100,7 +100,7 @@ def recipe(problem: Problem, options: NeuralOptions, device: str) -> Recipe:
 
 def budget(problem: Problem) -> float:
     """The most seconds of one core that the default steps may take, by an estimate from the size of their work."""
-    return 60.0 if not shares_weights(problem) else min(50 * problem.layout.agents**0.5, 400)
+    return 60.0 if not shares_weights(problem) else min(46 * problem.layout.agents**0.5, 400)
 
 
 def _hard_controls(problem: Problem) -> Iterator[Fault]:
