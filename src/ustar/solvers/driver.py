@@ -81,7 +81,8 @@ class _Best:
             return
         costs = self._score(candidate)
         held = self._score(self.policy) if self._costs is None else self._costs
-        self.policy, self._costs = (candidate, costs) if is_no_worse(costs, held) else (self.policy, held)
+        wins = is_no_worse(candidate.problem, costs, held)
+        self.policy, self._costs = (candidate, costs) if wins else (self.policy, held)
 
     def _score(self, policy: Policy) -> Floats:
         if self._cases is None:

@@ -25,8 +25,10 @@ def outcome(problem: Problem, runs: Runs) -> Floats:
     return np.where(unfinished(problem, runs) | (runs.breach > TOLERANCE), np.inf, runs.cost)
 
 
-def is_no_worse(costs: Floats, others: Floats) -> bool:
-    """Case by case, so that a few costly cases cannot decide it."""
+def is_no_worse(problem: Problem, costs: Floats, others: Floats) -> bool:
+    """Case by case, so that a few costly cases cannot decide it. Under noise, on the mean and beyond chance."""
+    if problem.is_noisy and np.isfinite([costs, others]).all():
+        return bool((costs - others).mean() <= 2 * (costs - others).std() / math.sqrt(len(costs)))
     with np.errstate(invalid="ignore"):
         change = np.nan_to_num((costs - others) / (np.abs(costs) + np.abs(others)))
     return bool((change + np.isinf(costs) - np.isinf(others)).mean() <= 0)

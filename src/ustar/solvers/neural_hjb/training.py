@@ -130,7 +130,7 @@ def _teach(
     taught, state.imitated = training.policy(), 1.0
     cases = scenarios.starts(first.plant, random, max(_TRIALS // method.value.learned.blocks, 2))
     costs = [outcome(problem, one.simulate(cases, Conditions(one.hold, problem.step))) for one in (taught, first)]
-    if not (state.trained or is_no_worse(*costs)):
+    if not (state.trained or is_no_worse(problem, *costs)):
         # Where many valleys are about as good, lessons contradict one another.
         method.value.load_state_dict(untaught)
         return replace(state, lessons=None)
