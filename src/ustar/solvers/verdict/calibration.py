@@ -11,6 +11,7 @@ from ustar.models.simulation import Cases, Runs
 
 _KNOTS, _SAMPLES = 9, 12
 _FULL_UP_TO = 32  # states and parameters; past this the ellipsoid keeps to the axes
+_RUNS_PER_AXIS, _FEW_AXES = 8, 8  # with fewer runs, a tilted ellipsoid in many states would fit those runs alone
 _THINNEST = 0.15  # of the ellipsoid, in state scales
 _RADII = (1.0, 0.7)  # quantiles of the passed cases' distances
 # At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and this many more
@@ -61,7 +62,7 @@ def _ellipsoids(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray) ->
         weights = np.exp(-(((t - knot) / times[1]) ** 2) * 4 * is_timed) + 1e-12
         centre = np.average(cloud, axis=0, weights=weights)
         offsets = (cloud - centre) / scale * np.sqrt(weights / weights.sum())[:, None]
-        if len(scale) <= _FULL_UP_TO:
+        if len(scale) <= np.clip(passed.sum() / _RUNS_PER_AXIS, _FEW_AXES, _FULL_UP_TO):
             variances, axes = np.linalg.eigh(offsets.T @ offsets)
             whitening.append((axes / np.sqrt(variances + _THINNEST**2)) @ axes.T / scale)
         else:
