@@ -1,7 +1,11 @@
-"""Names for the array types in signatures."""
+"""Names for the array types in signatures, and what is done to arrays everywhere."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+
+
+def finite_or_zero(numbers: Floats) -> Floats:
+    return np.where(np.isfinite(numbers), numbers, 0.0)

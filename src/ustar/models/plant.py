@@ -46,12 +46,12 @@ class CompiledPlant:
         self._code = code = Code()
 
         def events(arguments: list[ca.SX], margins: ca.SX, pairwise: bool) -> int:
-            held = [ca.if_else(s.when, k, len(stops)) for k, s in enumerate(stops) if s.pairwise == pairwise]
-            if not (held or margins.numel()) or (pairwise and layout.agents == 1):
+            can_stop = any(stop.pairwise == pairwise for stop in stops)
+            if not (can_stop or margins.numel()) or (pairwise and layout.agents == 1):
                 return 0
             # A margin that is not a number cannot be said to hold.
             depth = ca.mmax(column([0, ca.fmin(-margins, ca.inf)]))
-            return code.add(arguments, [ca.vertcat(depth, ca.mmin(column([len(stops), *held])))])
+            return code.add(arguments, [ca.vertcat(depth, equations.first_stop(pairwise))])
 
         functions = (
             code.add(own, [equations.dynamics, equations.running_cost]),

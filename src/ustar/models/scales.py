@@ -3,7 +3,7 @@
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, finite_or_zero
 from ustar.models.problem import Problem
 
 _PROBES = 15
@@ -20,7 +20,7 @@ def around_start(problem: Problem, graph: ca.SX) -> Floats:
     t = min(problem.horizon, 200 * problem.step) / 2
     rows = zip(x, constants[own], other_x, constants[other], strict=True)
     found = [function(t, a, layout.idle_control, problem.default_parameters, *rest).full() for a, *rest in rows]
-    return np.where(np.isfinite(found), found, 0.0)
+    return finite_or_zero(np.array(found))
 
 
 def control_scale(problem: Problem) -> Floats:

@@ -81,7 +81,7 @@ def answer(
         doubts[1] = residual(trust, controller.law, plant, t, x, parameters, hold, u, value, work)
         if doubts[1] <= trust.limits[1]:
             status = TRUSTED
-    value += appraise(controller.law, plant, t, x, parameters, work)
+    value = appraise(controller.law, plant, t, x, parameters, value, work)
     return _LARGEST if math.isnan(value) else min(max(value, -_LARGEST), _LARGEST), status
 
 

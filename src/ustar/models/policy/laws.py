@@ -17,6 +17,6 @@ def decide(
     raise TypeError("decide is called from kernels only")
 
 
-def appraise(law: Any, plant: Plant, t: float, x: Floats, parameters: Floats, work: Floats) -> float:
-    """What the cost to go is thought to exceed that value by."""
+def appraise(law: Any, plant: Plant, t: float, x: Floats, parameters: Floats, value: float, work: Floats) -> float:
+    """The cost to go, given that value."""
     raise TypeError("appraise is called from kernels only")

@@ -28,7 +28,8 @@ class NeuralLaw(NamedTuple):
 
     base: Quadratic
     learned: Learned
-    critic: Learned  # what the cost to go exceeds Φ by
+    critic: Learned  # what the cost to go exceeds Φ by, over √(|Φ| + small_cost)
+    small_cost: float
     minimiser: Minimiser
     set_point: SetPoint
     damping: int  # `Hamiltonian.damped`, after (t, x, u, parameters, constants, costate)
@@ -60,6 +61,7 @@ def read_neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
         base,
         learned,
         critic,
+        float(tensors.take("small_cost", 1)[0]) if len(critic.own.output) else 0.0,
         minimiser,
         set_point,
         damping,
@@ -147,5 +149,8 @@ def _decide_neural(
 
 
 @implements(appraise, NeuralLaw)
-def _appraise_neural(law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, work: Floats) -> float:
-    return evaluate_learned(law.critic, plant, t, x, parameters, work, work[plant.agents * plant.states :])
+def _appraise_neural(
+    law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, value: float, work: Floats
+) -> float:
+    excess = evaluate_learned(law.critic, plant, t, x, parameters, work, work[plant.agents * plant.states :])
+    return value + excess * math.sqrt(abs(value) + law.small_cost)

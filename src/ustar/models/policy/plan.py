@@ -53,8 +53,10 @@ def _decide_plan(
 
 
 @implements(appraise, PlanLaw)
-def _appraise_plan(law: PlanLaw, plant: Plant, t: float, x: Floats, parameters: Floats, work: Floats) -> float:
-    return 0.0
+def _appraise_plan(
+    law: PlanLaw, plant: Plant, t: float, x: Floats, parameters: Floats, value: float, work: Floats
+) -> float:
+    return value
 
 
 def plan_law(problem: Problem, value: Quadratic, controls: Floats, gains: Floats) -> PlanLaw:

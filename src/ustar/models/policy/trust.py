@@ -17,6 +17,7 @@ from ustar.models.policy.quadratic import locate, shortest
 from ustar.models.policy.tensors import Tensors
 from ustar.models.problem import Problem
 
+_OPENING = 0.06  # of the horizon
 _INSTANT = 1e-3  # of a hold: the step over which the value's rate of change is taken
 
 
@@ -26,7 +27,7 @@ class Trust(NamedTuple):
     times: Floats  # (knots,)
     centres: Floats  # (knots, size)
     whitening: Floats  # (knots, size, size), or (knots, 1, size) for a diagonal one
-    limits: Floats  # of the distance and of the residual; then a negligible cost, and the longest time to go
+    limits: Floats  # of the distance and the residual; a negligible cost; the longest time to go; the leniency
     ranges: Floats  # (2, size): outside these nothing is trusted
 
 
@@ -36,14 +37,14 @@ def read_trust(problem: Problem, tensors: Tensors) -> Trust:
     ranges = np.hstack([np.tile([states.low, states.high], problem.layout.agents), [parameters.low, parameters.high]])
     size = ranges.shape[1]
     if "trust_limits" not in tensors.arrays:
-        return Trust(np.arange(2.0), np.zeros((2, size)), np.zeros((2, 1, size)), np.zeros(4), ranges)
+        return Trust(np.arange(2.0), np.zeros((2, size)), np.zeros((2, 1, size)), np.zeros(5), ranges)
     knots = max(len(tensors.take("trust_times", None)), 2)
     rows = 1 if tensors.take("trust_whitening", None, None, None).shape[1] == 1 else size
     return Trust(
         tensors.take("trust_times", knots),
         tensors.take("trust_centres", knots, size),
         tensors.take("trust_whitening", knots, rows, size),
-        tensors.take("trust_limits", 4),
+        tensors.take("trust_limits", 5),
         ranges,
     )
 
@@ -82,7 +83,10 @@ def residual(
     value: float,
     work: Floats,
 ) -> float:
-    """|dV/dt + L - ρV| under u, times the time to go, as a share of V. `work` holds an x, a u and the law's."""
+    """|dV/dt + L - ρV| under u, times the time to go, as a share of V. `work` holds an x, a u and the law's.
+
+    It counts less at the very beginning, by the leniency: starts are checked densely, and often lie on a ridge of V.
+    """
     size = plant.agents * plant.states
     moved, spare, work = work, work[size:], work[size + plant.agents * plant.controls :]
     running, pair = rates(plant, t, x, u, parameters, moved, work)
@@ -90,5 +94,5 @@ def residual(
     for i in range(size):
         moved[i] = x[i] + h * moved[i]
     slope = (decide(law, plant, t + h, moved, parameters, hold, spare, work) - value) / h
-    to_go = min(plant.horizon - t, trust.limits[3])
+    to_go = min(plant.horizon - t, trust.limits[3]) / (1 + trust.limits[4] * max(1 - t / plant.horizon / _OPENING, 0.0))
     return float(abs(slope + running + pair - plant.discount * value) * to_go / (abs(value) + trust.limits[2]))

@@ -63,6 +63,13 @@ class Equations:
     pair_margins: ca.SX
     stops: tuple[Stop, ...]
 
+    def first_stop(self, pairwise: bool) -> ca.SX:
+        """The index of the first stop of one agent, or of a pair, that holds; else the number of stops."""
+        count = len(self.stops)
+        return ca.mmin(
+            column([count, *(ca.if_else(s.when, k, count) for k, s in enumerate(self.stops) if s.pairwise == pairwise)])
+        )
+
 
 def read_equations(file: ProblemFile, layout: Layout, scope: Scope, symbols: Symbols) -> Equations:
     _bind_variables(layout, scope, symbols, with_others=file.agents is not None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, finite_or_zero
 from ustar.models.compiled.program import operations
 from ustar.models.errors import InputError, pointer
 from ustar.models.problem.equations import Equations
@@ -71,7 +71,7 @@ def natural_spread(equations: Equations, layout: Layout, start: Start, horizon: 
 
     def at_centre(graph: ca.SX) -> Floats:
         found = ca.Function("centre", symbols.own, [graph])(*at, layout.constant_rows[0]).full()
-        return np.where(np.isfinite(found), np.abs(found), 0.0)
+        return np.abs(finite_or_zero(found))
 
     if math.isfinite(horizon):
         spread = np.maximum(spread, at_centre(equations.noise).T * horizon**0.5)

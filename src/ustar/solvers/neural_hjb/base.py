@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, finite_or_zero
 from ustar.models.compiled.native import Native
 from ustar.models.compiled.program import degree
 from ustar.models.policy.quadratic import homogeneous
@@ -25,6 +25,7 @@ from ustar.solvers.trajectory.transcription import Transcription
 
 _STEPS, _GUESSES, _CLOUD = 200, 24, 33
 _GAIN = 20.0
+_HALF_TURN, _FEW_STATES = 0.4, 6
 LEAST_STEPS, _STRIDE = 25, 0.7
 _RATE_PER_STEP = 0.7  # the feedback's fastest rate times a step
 # The least curvature of a bounded control's cost, as spreads for half its range over the horizon. A sharper
@@ -107,6 +108,16 @@ def find_base(problem: Problem, random: np.random.Generator, resources: Resource
     )
 
 
+def swings(problem: Problem, base: Base) -> bool:
+    """Whether the best path turns a periodic state about half way round, so that the other way may be as good.
+
+    No quadratic around one path suits such a problem. Past a few states, there is nothing better to start from.
+    """
+    states = problem.layout.states
+    turns = np.ptp(base.centres, axis=0) / (states.high - states.low) * states.each("periodic")
+    return len(problem.x_names) <= _FEW_STATES and bool((turns > _HALF_TURN).any())
+
+
 class _Curvatures:
     def __init__(self, extended: Transcription) -> None:
         self._slopes, self._system = extended.slopes, extended.system
@@ -129,7 +140,7 @@ class _Curvatures:
         def typical(function: Native, k: int) -> Floats:
             controls, own = (np.tile(part, (_CLOUD, 1)) for part in (u[min(k, steps - 1)], constants))
             found = function(path.grid[k], x[k] + cloud, controls, path.parameters, own, path.knobs)[0]
-            median = np.median(np.nan_to_num(found, posinf=0, neginf=0).reshape(_CLOUD, agents, *units.shape), axis=0)
+            median = np.median(finite_or_zero(found).reshape(_CLOUD, agents, *units.shape), axis=0)
             sizes, directions = np.linalg.eigh(median * units)
             return np.asarray((directions * sizes.clip(0)[:, None]) @ directions.mT / units)
 
@@ -141,7 +152,7 @@ class _Curvatures:
                 own = np.einsum("aii->ai", stage)[:, size:]
                 own[:] = np.maximum(own, h * plans[0].duration * floor)
             slopes = self._slopes(path.grid[k], h, x[k], u[k], path.parameters, constants, path.knobs, np.zeros(size))
-            jacobians = np.nan_to_num(slopes[0], posinf=0, neginf=0).reshape(agents, size, -1)
+            jacobians = finite_or_zero(slopes[0]).reshape(agents, size, -1)
             drive, push = jacobians[..., :size], jacobians[..., size:]
             q, control_units = stage + jacobians.mT @ hessians[k + 1] @ jacobians, units[size:, size:]
             inverse = np.linalg.pinv(q[:, size:, size:] * control_units, rtol=1e-13, hermitian=True) * control_units

@@ -13,12 +13,14 @@ from ustar.solvers.neural_hjb.value import Value
 class Checkpoint:
     effort: float = 1.0  # the share of the recipe's steps that the problem needs
     imitated: float = 0.0  # shares done
+    iterated: float = 0.0
     trained: float = 0.0
     lessons: Lessons | None = None
 
     def save(self, value: Value) -> bytes:
         tensors = {f"value.{name}": tensor.cpu().contiguous() for name, tensor in value.state_dict().items()}
-        tensors["progress"] = torch.tensor([self.effort, self.imitated, self.trained], dtype=torch.float64)
+        shares = [self.effort, self.imitated, self.iterated, self.trained]
+        tensors["progress"] = torch.tensor(shares, dtype=torch.float64)
         if self.lessons:
             tensors |= {name: torch.tensor(part).contiguous() for name, part in self.lessons._asdict().items()}
         return safetensors.torch.save(tensors)
@@ -34,6 +36,6 @@ class Checkpoint:
         if {name: part.shape for name, part in state.items()} != {k: v.shape for k, v in value.state_dict().items()}:
             return None
         value.load_state_dict(state)
-        effort, imitated, trained = tensors["progress"].tolist()
+        effort, imitated, iterated, trained = tensors["progress"].tolist()
         lessons = Lessons(*(tensors[name].numpy() for name in Lessons._fields)) if "live" in tensors else None
-        return cls(effort, imitated, trained, lessons)
+        return cls(effort, imitated, iterated, trained, lessons)

@@ -5,8 +5,6 @@ cost to go, and changes no control.
 """
 
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -23,11 +21,12 @@ from ustar.solvers.neural_hjb.network import Network
 from ustar.solvers.neural_hjb.replay import Batch
 from ustar.solvers.neural_hjb.soap import Soap
 from ustar.solvers.outcomes import NEGLIGIBLE, outcome, run_seconds
+from ustar.solvers.streams import STREAMS, in_streams
 
-_SECONDS, _STREAMS, _SAMPLES = 6.0, 8, 16  # of runs on one core; that share them; from each run
-_FEWEST_RUNS, _MOST_RUNS, _SHOCKS_EACH = 1, 300, 5  # from starts in each stream; shocked runs for each
+_SECONDS, _SAMPLES, _FEWEST_SAMPLES = 14.0, 36_000, 500  # of runs on one core; from all of them
+_MOST_RUNS, _SHOCKS_EACH = 150, 15  # from starts in each stream; shocked runs for each
 _EARLY = 4  # the power that crowds samples towards the beginning of a run, where states vary most
-_WIDTH, _LAYERS, _STEPS, _ROWS, _LEARNING_RATE = 64, 3, 1200, 512, 0.02
+_WIDTH, _LAYERS, _STEPS, _ROWS, _LEARNING_RATE = 64, 3, 1600, 512, 0.02
 
 
 class _Fit:
@@ -55,20 +54,21 @@ def with_critic(
 ) -> Policy:
     """Under noise a run says too little about its mean, and the policy stays as it is."""
     problem, inputs = policy.problem, Inputs.read(policy.tensors)
-    count = min(int(effort * _SECONDS / run_seconds(policy) / _STREAMS / (1 + _SHOCKS_EACH)), _MOST_RUNS)
-    if problem.is_noisy or count < _FEWEST_RUNS:
+    count = min(round(effort * _SECONDS / run_seconds(policy) / STREAMS / (1 + _SHOCKS_EACH)), _MOST_RUNS)
+    if problem.is_noisy or not count:
         return policy
-    until = (clock() + deadline) / 2
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as threads:
-        streams = list(threads.map(lambda own: _samples(policy, count, own, until), random.spawn(_STREAMS)))
+    until, each = (clock() + deadline) / 2, int(np.clip(_SAMPLES / count / STREAMS / (1 + _SHOCKS_EACH), 4, 16))
+    streams = in_streams(lambda own: _samples(policy, count, each, own, until), random)
     t, x, parameters, costs, values = (np.concatenate(parts) for parts in zip(*streams, strict=True))
-    if len(t) < _SHOCKS_EACH * _STREAMS * _SAMPLES:
+    if len(t) < _FEWEST_SAMPLES:
         return policy
-    excess, units = costs - values, np.abs(costs) + NEGLIGIBLE * np.median(np.abs(costs[::_SAMPLES])) + 1e-300
+    negligible = NEGLIGIBLE * np.median(np.abs(costs[::each])) + 1e-300
+    root = np.sqrt(np.abs(values) + 4 * negligible)
+    excess, units = (costs - values) / root, (np.abs(costs) + negligible) / root
     gain = (float(np.abs(excess).mean()) + 1e-300) / (_WIDTH * len(inputs.traits)) ** 0.5
     critic = Learned(problem, inputs, gain, Network(inputs.scaling.shape[1], _WIDTH, _LAYERS)).to(device)
     # Some runs are kept back, to tell whether the critic has learned more than its own data.
-    is_held = np.arange(len(t)) // _SAMPLES % 10 == 0
+    is_held = np.arange(len(t)) // each % 10 == 0
     table = [t, x, parameters, excess, units]
     fit = _Fit(critic, [part[~is_held] for part in table], random)
     for _ in descend(fit, math.ceil(effort * _STEPS), deadline):
@@ -77,10 +77,11 @@ def with_critic(
         error = fit.loss(*(torch.as_tensor(part[is_held], device=device) for part in table))[0]
     if not error < np.sqrt(1e-4 + (excess / units)[is_held] ** 2).mean():
         return policy
-    return Policy(policy.plant, "neural", policy.tensors | critic.own.tensors("critic", gain), policy.hold, policy.span)
+    tensors = policy.tensors | critic.own.tensors("critic", gain) | {"small_cost": np.array([4 * negligible])}
+    return Policy(policy.plant, "neural", tensors, policy.hold, policy.span)
 
 
-def _samples(policy: Policy, count: int, random: np.random.Generator, deadline: float) -> tuple[Floats, ...]:
+def _samples(policy: Policy, count: int, each: int, random: np.random.Generator, deadline: float) -> tuple[Floats, ...]:
     """Points on runs from starts and shocks: t, x, the parameters, the cost from there, and Φ."""
     problem, is_timed = policy.problem, math.isfinite(policy.problem.horizon)
     conditions = Conditions(policy.hold, min(policy.hold, problem.step), policy.span, deadline=deadline)
@@ -89,8 +90,8 @@ def _samples(policy: Policy, count: int, random: np.random.Generator, deadline: 
     shocked = scenarios.along(policy.plant, begun, runs, random, _SHOCKS_EACH * count, shocked=True)
     found = []
     for cases, paths in ((begun, runs), (shocked, policy.simulate(shocked, conditions))):
-        rows = np.flatnonzero(np.isfinite(outcome(problem, paths))).repeat(_SAMPLES)
-        shares = random.random(len(rows)) ** _EARLY * (np.arange(len(rows)) % _SAMPLES > 0)
+        rows = np.flatnonzero(np.isfinite(outcome(problem, paths))).repeat(each)
+        shares = random.random(len(rows)) ** _EARLY * (np.arange(len(rows)) % each > 0)
         # A run that is cut off at the span leaves out the later costs of its later points.
         shares *= np.where(is_timed | (paths.stop[rows] >= 0), 1, 0.5)
         k = (shares * (paths.samples[rows] - 1)).astype(int)

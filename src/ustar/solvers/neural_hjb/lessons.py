@@ -5,9 +5,7 @@ Agents that share weights are each planned for alone, and a lesson sets their pl
 """
 
 import math
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,13 +22,14 @@ from ustar.solvers.baselines.options import ILQR
 from ustar.solvers.neural_hjb.berth import berth_of, fading
 from ustar.solvers.neural_hjb.options import shares_weights
 from ustar.solvers.outcomes import outcome
+from ustar.solvers.streams import STREAMS, in_streams
 from ustar.solvers.trajectory.expansion import values_along
 from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, System
 from ustar.solvers.trajectory.tracking import origin_of
 
 _STEPS, _GUESSES = 30, 6
-_FEWEST, _PROBES, _STREAMS, _SHOCKS_EACH, _REDRAWS = 200, 9, 8, 3, 5
+_FEWEST, _PROBES, _SHOCKS_EACH, _REDRAWS = 200, 9, 3, 5
 _SECONDS_EACH = 0.008  # by the planner's estimate; where a lesson takes longer, there are fewer
 _WIDER = 1.5  # than `shock`, for a lone agent
 _NEED, _NEED_ALONE = 0.05, 0.005  # the gap, or the error of the value, below which the base is in the right valley
@@ -94,13 +93,9 @@ class Tutor:
         parts = len(self._planners)
         if not self._is_needed or (count := wanted * min(_SECONDS_EACH / self._seconds, 1)) < _FEWEST:
             return None
-        starts = math.ceil(count * min(parts, 3) / parts / _STREAMS / (1 + _SHOCKS_EACH))
-        # A fixed number of streams, so that the lessons do not depend on the number of cores.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as threads:
-            streams = threads.map(
-                lambda own: list(self._stream(starts, _SHOCKS_EACH, own)), self._random.spawn(_STREAMS)
-            )
-            found = [path for stream in streams for path in stream]
+        starts = math.ceil(count * min(parts, 3) / parts / STREAMS / (1 + _SHOCKS_EACH))
+        streams = in_streams(lambda own: list(self._stream(starts, _SHOCKS_EACH, own)), self._random)
+        found = [path for stream in streams for path in stream]
         return self._at_common_times(found) if len(found) * parts >= _FEWEST / 2 else None
 
     def _stream(self, count: int, shocks: int, random: np.random.Generator) -> Iterator[_Path]:

@@ -65,6 +65,7 @@ _PAPER = Recipe(32, 1, 1800, 1024, 0.01, 0.02, 0.02, 0.02)
 _ROLLOUTS = Recipe(64, 3, 900, 128, 0.02, 0.02, 0.02, 0.002)
 _SHARED = Recipe(64, 3, 2500, 200, 0.02, 0.02, 0.02, 0.002)  # the batch counts agents
 _ITERATION = Recipe(64, 3, 4000, 512, 0.01, 0.0, 0.0, 0.0)
+_OPENING = 2.5  # steps of policy iteration for each of rollouts
 _SHARED_PAST = 3  # agents
 _WIDE_PAST = 24  # inputs of a network
 _GPU_BATCHES = 16
@@ -96,6 +97,12 @@ def recipe(problem: Problem, options: NeuralOptions, device: str) -> Recipe:
     )
     chosen = options.model_dump(include=set(Recipe.__dataclass_fields__), exclude_none=True)
     return replace(_PAPER if options.preset == "paper" else default, **chosen)
+
+
+def opening(rollouts: Recipe) -> Recipe:
+    """For the policy iteration that goes before these rollouts."""
+    batch = rollouts.batch * _ITERATION.batch // _ROLLOUTS.batch
+    return replace(_ITERATION, steps=math.ceil(_OPENING * rollouts.steps), batch=batch)
 
 
 def budget(problem: Problem) -> float:

@@ -66,12 +66,6 @@ class Physics:
             breach = ca.fmin(margins / margin_scale(problem, margins) - clearance, 0) if margins.numel() else 0
             return setting.penalty * ca.sumsqr(breach)
 
-        def first_stop(pairwise: bool) -> ca.SX:
-            held = [
-                ca.if_else(s.when, k, len(exact.stops)) for k, s in enumerate(exact.stops) if s.pairwise == pairwise
-            ]
-            return ca.mmin(column([len(exact.stops), *held]))
-
         pair = equations.pair_cost + penalty(exact.pair_margins)
         own = self._wrapped(
             equations.dynamics,
@@ -79,11 +73,11 @@ class Physics:
             equations.noise,
             equations.terminal_cost,
             ca.mmin(column([1, exact.margins])) >= 0,
-            first_stop(pairwise=False),
+            exact.first_stop(pairwise=False),
             column([*(stop.cost for stop in exact.stops), exact.terminal_cost]),
         )
         drift, running, noise, terminal, keeps, stop, end_costs = own
-        pair, pair_stop = self._wrapped((pair + symbols.swapped(pair)) / 2, first_stop(pairwise=True))
+        pair, pair_stop = self._wrapped((pair + symbols.swapped(pair)) / 2, exact.first_stop(pairwise=True))
         self.rates = Graph([x, u], [t, *context], [drift, running])
         self.terminal = Graph([x], [t, *context], [terminal, ca.gradient(terminal, x)])
         self.keeps = Pass([x, t, *context], [keeps])

@@ -6,7 +6,7 @@ from contextlib import suppress
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, finite_or_zero
 from ustar.models.compiled.native import Code, Native
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.policy.set_point import locate_set_point, read_set_point
@@ -37,7 +37,7 @@ class Rest:
         found = Native.of(symbols.own, [cost, bends], True)(
             0, self.x, self.u, problem.default_parameters, problem.layout.constant_rows
         )
-        self.costs, bends = (np.nan_to_num(part, posinf=0, neginf=0) for part in found)
+        self.costs, bends = (finite_or_zero(part) for part in found)
         self._is_least = np.linalg.eigvalsh(bends.reshape(agents, len(scale), -1)).min() >= -1e-6 * np.abs(bends).max()
         self.regulator: Policy | None = None
         with suppress(SolverError):

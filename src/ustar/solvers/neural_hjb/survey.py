@@ -6,7 +6,7 @@ from dataclasses import replace
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, finite_or_zero
 from ustar.models.compiled.native import Native
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.problem.equations import column
@@ -70,13 +70,15 @@ class Survey:
             # A quadratic around the best path with no noise and no finite sets has the terminal cost's shape.
             base = find_base(problem, random, Resources(deadline=deadline))
             self.step = max(min(self.step, float(np.quantile(base.steps, 0.1))), self.hold)
+            self.base = replace(base, floor=floor, middles=middles, ranging=ranging, strides=0 * base.times)
         else:
-            base = self._steady_base(rest, has_bowl, spread)
-        self.base = replace(base, floor=floor, middles=middles, ranging=ranging, strides=0 * base.times)
+            self.base = self._steady_base(rest, has_bowl, spread, floor, middles, ranging)
         self.set_point = rest.set_point(self.span, spread / agents / self.span) if rest else {}
         self.resting_cost = float(rest.costs.sum()) if rest and not problem.discount else 0.0
 
-    def _steady_base(self, rest: Rest | None, has_bowl: bool, spread: float) -> Base:
+    def _steady_base(
+        self, rest: Rest | None, has_bowl: bool, spread: float, floor: Floats, middles: Floats, ranging: Floats
+    ) -> Base:
         """One that is the same at all times: Riccati's value, or zero."""
         problem, layout = self.plant.problem, self.plant.problem.layout
         agents, n, d = layout.agents, layout.states.size, layout.states.size + layout.parameters.size + 1
@@ -91,10 +93,8 @@ class Survey:
         controls = rest.u if rest else np.tile(layout.idle_control, (agents, 1))
         centres, controls, matrices, hessians = (np.stack([a, a]) for a in (centres, controls, matrices, hessians))
         times = np.array([0, problem.horizon if math.isfinite(problem.horizon) else 1.0])
-        unset, gain, looks_ahead = np.zeros(2), spread / agents**0.5, self.hold > problem.step
-        return Base(
-            times, centres, controls, matrices, hessians, unset, unset, unset, unset, spread, gain, looks_ahead, unset
-        )
+        tables = times, centres, controls, matrices, hessians, np.full(2, self.step)
+        return Base(*tables, floor, middles, ranging, spread, spread / agents**0.5, self.hold > problem.step, 0 * times)
 
     def _control_sizes(self, cases: Cases) -> Floats:
         """An unbounded control is usually about so large that it costs as much as everything else."""
@@ -112,7 +112,7 @@ class Survey:
         layout, count = self.plant.problem.layout, len(cases.t)
         own = cases.t.repeat(layout.agents), cases.x, u, cases.parameters.repeat(layout.agents, axis=0)
         drift, costs = self._rates(*own, np.tile(layout.constant_rows, (count, 1)))
-        return _finite(drift.reshape(count, -1)), _finite(costs.reshape(count, -1).sum(1))
+        return finite_or_zero(drift.reshape(count, -1)), finite_or_zero(costs.reshape(count, -1).sum(1))
 
     def _spread(self, cases: Cases, running: Floats) -> float:
         """About how much the value varies. Where a run can stop, even a constant cost makes it vary."""
@@ -121,7 +121,7 @@ class Survey:
         ends = Native.of(equations.symbols.own, [column([terminal, *(stop.cost for stop in equations.stops)])])
         layout = problem.layout
         own = cases.x[:, : layout.states.size], layout.idle_control, cases.parameters, layout.constant_rows[0]
-        costs = _finite(ends(cases.t, *own)[0])[:, int(math.isinf(problem.horizon)) :] * layout.agents
+        costs = finite_or_zero(ends(cases.t, *own)[0])[:, int(math.isinf(problem.horizon)) :] * layout.agents
         varying = np.abs(running).mean() if equations.stops else running.std()
         ending = np.abs(costs - np.median(costs)).mean() if costs.size else 0
         return float(varying * self.span / 2 + ending) or 1.0
@@ -141,7 +141,3 @@ class Survey:
                 break
             span, before = 2 * span, costs
         return policy.hold * math.ceil(min(span, longest) / policy.hold)
-
-
-def _finite(numbers: Floats) -> Floats:
-    return np.where(np.isfinite(numbers), numbers, 0.0)

@@ -17,7 +17,7 @@ from ustar.solvers import scenarios
 from ustar.solvers.features import is_exact_for_riccati
 from ustar.solvers.interface import Progress, Resources
 from ustar.solvers.neural_hjb.architecture import networks
-from ustar.solvers.neural_hjb.base import find_base
+from ustar.solvers.neural_hjb.base import find_base, swings
 from ustar.solvers.neural_hjb.checkpoint import Checkpoint
 from ustar.solvers.neural_hjb.corrected import CorrectedMethod
 from ustar.solvers.neural_hjb.critic import with_critic
@@ -25,7 +25,7 @@ from ustar.solvers.neural_hjb.descent import descend
 from ustar.solvers.neural_hjb.imitation import Imitation
 from ustar.solvers.neural_hjb.iterated import IteratedMethod
 from ustar.solvers.neural_hjb.lessons import Tutor
-from ustar.solvers.neural_hjb.options import NeuralOptions, budget, needs_iteration, recipe
+from ustar.solvers.neural_hjb.options import NeuralOptions, budget, needs_iteration, opening, recipe
 from ustar.solvers.neural_hjb.paper import PaperMethod
 from ustar.solvers.neural_hjb.survey import Survey
 from ustar.solvers.neural_hjb.value import Correction
@@ -61,13 +61,16 @@ class Training:
         if options.preset == "paper":
             self.method = PaperMethod(plant, self.recipe, self.random, self.device)
             return
-        self.survey = survey = Survey(plant, self.random, resources.deadline) if needs_iteration(problem) else None
-        base = survey.base if survey else find_base(problem, self.random, resources)
+        base = None if needs_iteration(problem) else find_base(problem, self.random, resources)
+        if base is None or swings(problem, base):
+            self.survey = Survey(plant, self.random, resources.deadline)
+            base = self.survey.base
         value = Correction(problem, networks(problem, self.recipe, base, resources.earlier), base).to(self.device)
         self._fixed["looks_ahead"] += base.looks_ahead
-        if survey:
-            self._hold, self._fixed = survey.hold, self._fixed | survey.set_point
-            self.method = IteratedMethod(survey, self.recipe, value, self.random)
+        if self.survey:
+            self._hold, self._fixed = self.survey.hold, self._fixed | self.survey.set_point
+        if self.survey and needs_iteration(problem):
+            self.method = IteratedMethod(self.survey, self.recipe, value, self.random)
         else:
             self.method = CorrectedMethod(plant, self.recipe, base, value, self.random)
 
@@ -86,7 +89,7 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
     seconds, is_default = (resources.deadline - began) * (1 - _CRITIC), options.preset == "default"
     state = Checkpoint()
     if isinstance(method, CorrectedMethod):
-        state = yield from _teach(training, method, resources.checkpoint, began, seconds)
+        state = yield from (_iterate if training.survey else _teach)(training, method, resources, began, seconds)
     elif resources.checkpoint:
         state = Checkpoint.restore(resources.checkpoint, method.value) or state
     if isinstance(method, IteratedMethod):
@@ -95,9 +98,9 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
         affordable = budget(plant.problem) / method.seconds if training.device.type == "cpu" else steps
         steps = math.ceil(state.effort * np.clip(affordable, steps / 8, steps))
 
-    done = _LESSONS + _IMITATION if state.lessons else 0.0
-    stage, offers = f"training on {training.device}", _ITERATES if training.survey else _CANDIDATES
-    name, save = "misfit" if training.survey else "median_cost", partial(state.save, method.value)
+    done = _LESSONS + _IMITATION if state.lessons or state.iterated else 0.0
+    name, offers = ("misfit", _ITERATES) if isinstance(method, IteratedMethod) else ("median_cost", _CANDIDATES)
+    stage, save = f"training on {training.device}", partial(state.save, method.value)
     stages = descend(method, math.ceil(steps * (1 - done)), began + seconds, is_default, state.trained)
     for state.trained, step, cost in stages:
         is_due = bool(offers) and state.trained >= offers[0]
@@ -109,14 +112,31 @@ def solve(plant: GuardedPlant, options: NeuralOptions, resources: Resources) -> 
     yield Progress(stage, 1.0, candidate=training.policy(), finish=finish if is_default else None)
 
 
+def _iterate(
+    training: Training, method: CorrectedMethod, resources: Resources, began: float, seconds: float
+) -> Generator[Progress, None, Checkpoint]:
+    """Policy iteration finds which way round is best from everywhere, and leaves the precision to rollouts."""
+    assert training.survey
+    state = (resources.checkpoint and Checkpoint.restore(resources.checkpoint, method.value)) or Checkpoint()
+    chosen, share = opening(training.recipe), _LESSONS + _IMITATION
+    opener = IteratedMethod(training.survey, chosen, method.value, training.random)
+    stage, save = f"iterating on {training.device}", partial(state.save, method.value)
+    stages = descend(opener, chosen.steps, began + share * seconds, done=state.iterated)
+    for state.iterated, _, misfit in stages:
+        yield Progress(stage, share * state.iterated, {"misfit": misfit}, checkpoint=save)
+    state.iterated = 1.0
+    yield Progress(stage, share, candidate=training.policy())
+    return state
+
+
 def _teach(
-    training: Training, method: CorrectedMethod, checkpoint: bytes, began: float, seconds: float
+    training: Training, method: CorrectedMethod, resources: Resources, began: float, seconds: float
 ) -> Generator[Progress, None, Checkpoint]:
     """Measure the first policy and, if it is in the wrong valley, imitate lessons."""
     first, untaught, random = training.policy(), copy.deepcopy(method.value.state_dict()), training.random
     problem, steps, stage = first.problem, training.recipe.steps, f"imitating on {training.device}"
     yield Progress("solving examples", 0.0, candidate=first)
-    if not (state := checkpoint and Checkpoint.restore(checkpoint, method.value)):
+    if not (state := resources.checkpoint and Checkpoint.restore(resources.checkpoint, method.value)):
         tutor = Tutor(first, random, began + _LESSONS * seconds)
         effort = float(np.clip(math.sqrt(tutor.gap / _FULL_EFFORT), _LEAST_EFFORT, 1))
         state = Checkpoint(effort, lessons=tutor.lessons(min(int(_LESSONS_PER_STEP * steps), _MOST_LESSONS)))

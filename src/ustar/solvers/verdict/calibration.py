@@ -17,33 +17,42 @@ _RADII = (1.0, 0.7)  # quantiles of the passed cases' distances
 # At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and this many more
 # for each trusted one that fails. Each group of cases must also stay under 5% by itself.
 _FEWEST_TRUSTED, _PER_FAILURE, _PER_FAILURE_IN_GROUP = 19, 35, 22
+_PER_MISS, _STARTS = 30, 0.95  # trusted cases of a group for each wrong value; the share of starts that must stay
+_LENIENCIES = (0, 2, 8)
 
 
 def calibrate(
-    policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray, group: Integers, negligible: float
+    policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray, told: np.ndarray, group: Integers, negligible: float
 ) -> Policy:
-    """The limits that trust the most cases, with few failures among them. An unchecked case has no `group`, -1."""
+    """The limits that trust the most cases, with few failures among them. An unchecked case has no `group`, -1.
+
+    Limits within which `value` also `told` the cost come first, as long as they trust nearly all starts, group 0.
+    """
     if passed.sum() < _FEWEST_TRUSTED:
         return policy
-    tensors = _ellipsoids(policy, cases, runs, passed) | {"trust_limits": np.array([1e300, 0, negligible, policy.span])}
-    distances, residuals = policy.with_trust(tensors).control(cases, policy.hold).doubts.T
-    inside, members = np.isfinite(residuals) & (group >= 0), group == np.arange(group.max() + 1)[:, None]
-    if (inside & passed).sum() < _FEWEST_TRUSTED:
-        return policy
-    most, best = 0, None
-    radii = 1.2 * np.quantile(distances[inside & passed], _RADII) + 1e-9
-    for radius, limit in product(radii, np.sort(residuals[inside & passed])[::-1]):
-        near = inside & (distances < radius)
-        trusted = near & (residuals <= limit)
-        counts, failures = (members & trusted).sum(axis=1), (members & trusted & ~passed).sum(axis=1)
-        is_safe = counts.sum() >= _FEWEST_TRUSTED + _PER_FAILURE * failures.sum()
-        if counts.sum() > most and is_safe and (counts >= _PER_FAILURE_IN_GROUP * failures).all():
-            # A limit that a failure set lies right beside it, so it backs off; any other has room.
-            most, best = counts.sum(), (radius, limit * (0.9 if (near & ~trusted).any() else 2) + 1e-6)
-    if best is None:
-        return policy
-    tensors["trust_limits"][:2] = best
-    return policy.with_trust(tensors)
+    tensors, members = _ellipsoids(policy, cases, runs, passed), group == np.arange(group.max() + 1)[:, None]
+    most, best = (False, False, 0), None
+    for leniency in _LENIENCIES if math.isfinite(policy.problem.horizon) else (0,):
+        limits = np.array([1e300, 0, negligible, policy.span, leniency])
+        distances, residuals = (
+            policy.with_trust(tensors | {"trust_limits": limits}).control(cases, policy.hold).doubts.T
+        )
+        inside = np.isfinite(residuals) & (group >= 0)
+        if (inside & passed).sum() < _FEWEST_TRUSTED:
+            return policy
+        radii = 1.2 * np.quantile(distances[inside & passed], _RADII) + 1e-9
+        for radius, limit in product(radii, np.sort(residuals[inside & passed])[::-1]):
+            near = inside & (distances < radius)
+            trusted = members & near & (residuals <= limit)
+            counts, failures, misses = ((trusted & rows).sum(axis=1) for rows in (inside, ~passed, ~told))
+            is_safe = counts.sum() >= _FEWEST_TRUSTED + _PER_FAILURE * failures.sum()
+            has_starts = bool(counts[0] >= _STARTS * (members[0] & inside).sum())
+            merit = has_starts, has_starts and bool((counts >= _PER_MISS * misses).all()), int(counts.sum())
+            if merit > most and is_safe and (counts >= _PER_FAILURE_IN_GROUP * failures).all():
+                # A limit that a failure set lies right beside it, so it backs off; any other has room.
+                limit *= 0.9 if counts.sum() < near.sum() else 2
+                most, best = merit, np.array([radius, limit + 1e-6, *limits[2:]])
+    return policy if best is None else policy.with_trust(tensors | {"trust_limits": best})
 
 
 def _ellipsoids(policy: Policy, cases: Cases, runs: Runs, passed: np.ndarray) -> dict[str, Floats]:

@@ -1,6 +1,7 @@
 """The verdict: closed-loop runs of a policy alone, on fresh starts and shocks, beside its references."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,9 +23,10 @@ from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grad
 
 _GROUPS = ("starts", "shocks")
 _FEWEST, _MOST = 12, 128  # cases in each group
-_FEWEST_REFERENCES = 4  # whatever the deadline
+_FEWEST_REFERENCES, _ENOUGH_REFERENCES = 4, 48  # whatever the deadline; to calibrate trust, whatever the overrun
 _OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
 _CLOSE = 0.10  # a case passes within this share of the best known cost
+_VALUE_WITHIN = 0.05
 _DEVIATIONS = 6.0  # of a case's mean under noise; costs are skewed, and hundreds of cases are tested
 _EVALUATION_SECONDS = 3600.0
 
@@ -87,17 +89,23 @@ def judge(
     if optimum.planner:
         # The groups take turns, so that a deadline thins them all alike.
         turns = np.argsort(np.concatenate([np.linspace(0, 1, len(part.t)) for part in drawn]), kind="stable")
+        allowed = math.inf
         for done, row in enumerate(turns[counted[turns]]):
-            if clock() > min(deadline, began + _OVERRUN * seconds) and done >= _FEWEST_REFERENCES:
+            is_overrun = done >= _ENOUGH_REFERENCES and time.thread_time() > allowed
+            if is_overrun or (done >= _FEWEST_REFERENCES and clock() > deadline):
                 break
             reference[row] = optimum.cost(cases, trial.runs, row, random, deadline)
+            # Neither compiling, which is over after the first, nor a busy machine may thin the verdict.
+            allowed = min(allowed, time.thread_time() + _OVERRUN * seconds)
             report(done / len(turns))
     if runs is None:
         checked = counted & ~np.isnan(reference) if optimum.planner else counted
         usual = np.abs(np.fmin(reference, trial.cost)[(group == 0) & ~trial.unfinished])
         negligible = NEGLIGIBLE * float(np.median(usual) if len(usual) else 0) + 1e-300
         passed = _passed(trial, others, reference, answers.value, negligible) & checked
-        policy = calibrate(policy, cases, trial.runs, passed, np.where(checked, group, -1), negligible)
+        error = np.abs(answers.value - trial.cost) / np.maximum(np.abs(trial.cost), negligible)
+        told = (error <= _VALUE_WITHIN) | policy.problem.is_noisy
+        policy = calibrate(policy, cases, trial.runs, passed, told, np.where(checked, group, -1), negligible)
     trusted = policy.control(cases, policy.hold).status == TRUSTED
     groups = {
         name: _summary(counted & (group == k), trial, others, reference, answers.value, trusted)
