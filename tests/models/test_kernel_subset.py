@@ -3,7 +3,7 @@
 import ast
 import inspect
 
-from ustar.models.policy import controller, neural, plan
+from ustar.models.policy import controller, neural, plan, train_law
 
 _CONSTRUCTS = (
     ast.While,
@@ -22,8 +22,9 @@ _CONSTRUCTS = (
 _PRIMITIVES = {"range", "len", "min", "max", "abs", "int", "float", "bool", "call", "np.floor", "Point"}
 _DISPATCHED = {
     "steer": [controller._control],
-    "decide": [neural._decide_neural, plan._decide_plan],
-    "appraise": [neural._appraise_neural, plan._appraise_plan],
+    "decide": [neural._decide_neural, plan._decide_plan, train_law._decide_train],
+    "worth": [neural._worth_neural, plan._decide_plan, train_law._worth_train],
+    "appraise": [neural._appraise_neural, plan._appraise_plan, train_law._appraise_train],
 }
 
 
@@ -42,6 +43,6 @@ def test_the_served_kernels_keep_to_the_subset():
                 name = ast.unparse(node.func)
                 if name not in _PRIMITIVES and not name.startswith("math."):
                     waiting += _DISPATCHED.get(name) or [function.__globals__[name]]
-    assert {"project", "residual", "minimise", "evaluate_network", "find_set_point"} <= {
+    assert {"project", "residual", "minimise", "evaluate_network", "find_set_point", "evaluate_train"} <= {
         function.__name__ for function in seen
     }

@@ -7,10 +7,11 @@ from scipy.optimize import brentq
 from tests.helpers import SLIDER, cases, example, faults, last_policy, problem
 from ustar.models.simulation import Conditions
 from ustar.solvers.catalogue import SOLVERS, choose
+from ustar.solvers.features import is_exact_for_riccati
 from ustar.solvers.neural_hjb.options import needs_iteration
 
 EVERY = set(SOLVERS)
-NEURAL = "neural-hjb"
+NEURAL, TRAIN = "neural-hjb", "ft-dp"
 ROOT_5 = 5**0.5
 REGULATOR = {"horizon": "infinite", "running_cost": "x^2 + u^2"}
 # The change to the slider, where a refusal points, who honours it, and the optimal cost from the start's centre.
@@ -58,20 +59,30 @@ FEATURES = {
     "reflect": (
         {"states": [{"name": "x", "range": [-3, 3], "reflect": True}]},
         "/states/0/reflect",
-        {"lqr", NEURAL},
+        {"lqr", NEURAL, TRAIN},
         0.8,
     ),
     "infinite": (REGULATOR, "/horizon", EVERY - {"direct"}, 1.0),
     "infinite, discounted": (REGULATOR | {"discount": 1}, "/horizon", EVERY - {"direct"}, (ROOT_5 - 1) / 2),
     "infinite, with time": (REGULATOR | {"dynamics": {"x": "u + sin(t)"}}, "/horizon", set(), None),
-    "stop": ({"stop": [{"when": "x <= 0.5"}], "running_cost": "u^2 + 1"}, "/stop", {"ilqr", NEURAL}, 1.0),
-    "stop by equality": ({"stop": [{"when": "x == 0.5"}]}, "/stop", {NEURAL}, 0.8),
-    "noise": ({"noise": {"x": 0.5}}, "/noise", {"lqr", NEURAL}, 0.8 + 0.25 * np.log(5)),
-    "state noise": ({"noise": {"x": "0.5*x"}}, "/noise", {NEURAL}, 1 / (4 - 3.75 * np.exp(-0.25))),
+    "stop": ({"stop": [{"when": "x <= 0.5"}], "running_cost": "u^2 + 1"}, "/stop", {"ilqr", NEURAL, TRAIN}, 1.0),
+    "stop by equality": ({"stop": [{"when": "x == 0.5"}]}, "/stop", {NEURAL, TRAIN}, 0.8),
+    "noise": ({"noise": {"x": 0.5}}, "/noise", {"lqr", NEURAL, TRAIN}, 0.8 + 0.25 * np.log(5)),
+    "state noise": ({"noise": {"x": "0.5*x"}}, "/noise", {NEURAL, TRAIN}, 1 / (4 - 3.75 * np.exp(-0.25))),
     # V = a x² with da/dt = a² / (1 + a).
-    "control noise": ({"noise": {"x": "u"}}, "/noise", {NEURAL}, brentq(lambda a: np.log(4 / a) + 1 / a - 1.25, 1, 4)),
+    "control noise": (
+        {"noise": {"x": "u"}},
+        "/noise",
+        {NEURAL, TRAIN},
+        brentq(lambda a: np.log(4 / a) + 1 / a - 1.25, 1, 4),
+    ),
     "endless noise": (REGULATOR | {"noise": {"x": 0.01}}, "/", {"lqr"}, 1.0),
-    "finite controls": ({"controls": [{"name": "u", "values": [-1, 0, 1]}]}, "/controls/0/values", {NEURAL}, 15 / 16),
+    "finite controls": (
+        {"controls": [{"name": "u", "values": [-1, 0, 1]}]},
+        "/controls/0/values",
+        {NEURAL, TRAIN},
+        15 / 16,
+    ),
     "no control cost": (
         {"controls": [{"name": "u", "bounds": [-0.5, 0.5]}], "running_cost": 0},
         "/running_cost",
@@ -94,7 +105,10 @@ def test_honoured_or_refused(feature, solver):
         assert any(fault.pointer.startswith(f"/problem{pointer}") and solver in fault.detail for fault in found)
         return
     effort = {"steps": 400, "batch": 128, "width": 24} if needs_iteration(built) else {"steps": 40, "batch": 32}
-    policy = last_policy(built, solver, **(effort if solver == NEURAL else {}))
+    grid = {"nodes": 64 if len(built.x_names) + len(built.default_parameters) == 1 else 24, "fit": "cross", "levels": 2}
+    policy = last_policy(
+        built, solver, **{NEURAL: effort, TRAIN: {} if is_exact_for_riccati(built) else grid}.get(solver, {})
+    )
     begun = cases(0, np.tile(built.start.centre, (3000 if built.is_noisy else 1, 1)), built.default_parameters)
     runs = policy.simulate(begun, Conditions(policy.hold, built.step, policy.span))
     assert runs.breach.max() == 0
@@ -110,7 +124,7 @@ def test_honoured_or_refused(feature, solver):
         ("springs", "lqr", "exact"),
         ("corridor", "neural-hjb", "one network"),
         ("glider", "ilqr", "a plan to a stop"),
-        ("dubins", "neural-hjb", "ilqr cannot honour noise"),
+        *((name, "ft-dp", "so few states") for name in ("dubins", "window", "pendulum")),
     ],
 )
 def test_auto_says_why(name, solver, why):
@@ -123,7 +137,7 @@ def test_auto_heeds_the_options_and_lists_every_refusal():
     assert choose(problem(), "auto", {"preset": "paper"})[0].name == "neural-hjb"
     assert faults(lambda: choose(problem(), "auto", {"sead": 1}))[0].pointer == "/options/sead"
     game = problem(agents={"count": 2, "play": "nash"})
-    assert {fault.detail.split()[0] for fault in faults(lambda: choose(game, "auto", {}))} == EVERY - {"direct"}
+    assert {fault.detail.split()[0] for fault in faults(lambda: choose(game, "auto", {}))} == EVERY - {"direct", TRAIN}
 
 
 def test_the_papers_preset_refuses_what_the_paper_has_not():

@@ -1,6 +1,7 @@
 """Runs of the plant under a controller that is sampled and held."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ustar.models.plant import CompiledPlant, Plant, confine, decay, end_cost, e
 # The columns of a run's outcome.
 _RUNNING, _PAIR, _END, _BREACH, _STOP, _SAMPLES = range(6)
 _NOT_STOPPED, _DIVERGED = -1, -2
+_TURNS = 4  # of each thread, since runs differ in length
 _ROUNDING = 1e-6  # of a hold
 
 
@@ -71,6 +73,7 @@ class Conditions:
     noise: bool = True
     seed: int = 0
     deadline: float = math.inf  # on the `clock`; a run that it cuts short counts as diverged
+    threads: int = 1  # that share the runs, with the same results
     shocks: Floats = field(default_factory=lambda: np.empty((0, 1)))  # rows of (t, dx...), in order of time
 
     def samples(self, plant: Plant, t: Floats) -> int:
@@ -121,8 +124,19 @@ def simulate(compiled: CompiledPlant, controller: Any, cases: Cases, conditions:
     seeds = np.random.SeedSequence(c.seed).generate_state(count).astype(np.int64)
     timing = _Timing(c.hold, c.step, c.duration, c.delay, bool(c.noise and plant.noise), c.deadline, c.shocks)
     idle = np.tile(compiled.problem.layout.idle_control, plant.agents)
-    work = np.empty(4 * size + plant.stops + 2 + controller.scratch)
-    _run_all(plant, controller, timing, cases.parameters, seeds, idle, t, x, u, paid, outcomes, work)
+
+    def run(rows: slice) -> None:
+        work, results = np.empty(4 * size + plant.stops + 2 + controller.scratch), (t, x, u, paid, outcomes)
+        _run_all(
+            plant, controller, timing, cases.parameters[rows], seeds[rows], idle, *(a[rows] for a in results), work
+        )
+
+    if c.threads > 1 and count > 1:
+        length = math.ceil(count / c.threads / _TURNS)
+        with ThreadPoolExecutor(c.threads) as threads:
+            list(threads.map(run, [slice(first, first + length) for first in range(0, count, length)]))
+    else:
+        run(slice(count))
     running, pair, end, breach, stop, taken = outcomes.T
     return Runs(running, pair, end, breach, stop.astype(int), stop == _DIVERGED, taken.astype(int), t, x, u, paid)
 

@@ -6,12 +6,14 @@ from ustar.models.errors import Fault, InputError, unknown, within
 from ustar.models.problem import Problem
 from ustar.solvers.baselines.options import DIRECT, ILQR, LQR
 from ustar.solvers.features import is_exact_for_riccati
+from ustar.solvers.ft_dp.options import FT_DP, suits_a_grid
 from ustar.solvers.interface import Options, Solver
 from ustar.solvers.neural_hjb.options import NEURAL_HJB
 
-SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, ILQR, LQR, DIRECT)}
+SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, FT_DP, ILQR, LQR, DIRECT)}
 
 _EXACT = LQR, "the problem is linear-quadratic with no bounds or constraints, so Riccati's equation is exact"
+_ON_A_GRID = FT_DP, "with so few states, dynamic programming covers all of their range"
 _TO_A_STOP = ILQR, "a plan to a stop can be optimised, and optimised again online"
 _PREFERENCE = (
     (NEURAL_HJB, "one network can cover the problem's starts and shocks"),
@@ -39,7 +41,8 @@ def choose(problem: Problem, name: str, options: dict[str, Any]) -> tuple[Solver
 
 
 def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:
-    first = [_EXACT] * is_exact_for_riccati(problem) + [_TO_A_STOP] * bool(problem.equations.stops)
+    first = [_EXACT] * is_exact_for_riccati(problem) + [_ON_A_GRID] * suits_a_grid(problem)
+    first += [_TO_A_STOP] * bool(problem.equations.stops)
     refused: list[Fault] = []
     able = []
     for solver, reason in [*first, *_PREFERENCE]:

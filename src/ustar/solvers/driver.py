@@ -4,22 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
-from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.policy import artifact
-from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.policy.policy import GuardedPlant
 from ustar.models.problem import Problem
-from ustar.models.simulation import Cases
 from ustar.solvers.interface import Options, Progress, Resources, Solver, SolverError
-from ustar.solvers.outcomes import draw_cases, fine_conditions, is_no_worse, outcome, run_seconds
+from ustar.solvers.selection import Best
 from ustar.solvers.verdict.judge import judge
 
 _SOLVING = 0.9  # of the progress bar
 _VERDICT_SHARE = 0.12  # of a time limit
 _OVERHEAD = 1.0  # seconds for compiling the verdict's functions and for publishing
-_SELECTION_SECONDS = 0.3
 _ANY_DEVICE = Resources("auto")
 
 
@@ -38,7 +33,7 @@ def solve(
     limit = options.time_limit or math.inf
     checking = min(solver.verdict_seconds(problem), _VERDICT_SHARE * limit)
     resources = replace(resources, deadline=began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
-    best, metrics = _Best(options.seed), dict[str, float]()
+    best, metrics = Best(options.seed), dict[str, float]()
     for progress in solver.solve(GuardedPlant(problem), options, resources):
         finite = {name: value for name, value in progress.metrics.items() if math.isfinite(value)}
         metrics |= finite
@@ -64,28 +59,3 @@ def solve(
     if verdict.starts.diverged == verdict.starts.runs:
         raise SolverError("the policy diverged: no run from start stayed finite")
     return artifact.save(trusting, origin.model_copy(update={"verdict": verdict.model_dump()}))
-
-
-class _Best:
-    """Keeps the candidate that does better, case by case, on a fixed set that the verdict never sees."""
-
-    def __init__(self, seed: int) -> None:
-        self.policy: Policy | None = None
-        self._random = np.random.default_rng([seed, 1])
-        self._cases: Cases | None = None
-        self._costs: Floats | None = None
-
-    def consider(self, candidate: Policy) -> None:
-        if self.policy is None:
-            self.policy = candidate
-            return
-        costs = self._score(candidate)
-        held = self._score(self.policy) if self._costs is None else self._costs
-        wins = is_no_worse(candidate.problem, costs, held)
-        self.policy, self._costs = (candidate, costs) if wins else (self.policy, held)
-
-    def _score(self, policy: Policy) -> Floats:
-        if self._cases is None:
-            count = int(np.clip(_SELECTION_SECONDS / run_seconds(policy) / 2, 2, 64))
-            self._cases = Cases.join(*draw_cases(policy, self._random, count, count))
-        return outcome(policy.problem, policy.simulate(self._cases, fine_conditions(policy, 0)))

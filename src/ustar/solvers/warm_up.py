@@ -1,11 +1,18 @@
 """Compiles the kernels, or loads them from disk, before a job or a query needs them."""
 
+import math
+
 import numpy as np
 
 from ustar.models.plant import confined
+from ustar.models.policy.bellman import Search
+from ustar.models.policy.lookahead import Scheme, Terms
 from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.policy.train_law import train_tensors
 from ustar.models.problem import Problem, read_problem
 from ustar.models.simulation import Conditions
+from ustar.models.trains.bases import Basis
+from ustar.models.trains.train import FunctionTrain
 from ustar.solvers import scenarios
 from ustar.solvers.trajectory.expansion import expand
 from ustar.solvers.trajectory.planner import Planner
@@ -15,6 +22,14 @@ from ustar.solvers.trajectory.tracking import origin_of
 def _smallest_problem() -> Problem:
     return read_problem(
         "{states: [x], controls: [u], dynamics: {x: u}, running_cost: u^2, horizon: 1, start: {mean: 0}}"
+    )
+
+
+def _smallest_train(plant: GuardedPlant) -> Policy:
+    train = FunctionTrain.constant([Basis.even("linear", 0, 1, 3)] * 2, 0.0)
+    terms, search = Terms(np.zeros(2), *np.ones((5, 2))), Search(np.ones(1), 0, 1, 1.0)
+    return Policy(
+        plant, "train", train_tensors(train, math.nan, 1.0, terms, Scheme((0, 1), 1, 1, False), search), 1.0, 1.0
     )
 
 
@@ -28,9 +43,13 @@ def serving() -> None:
         "plan": shared | {"controls": (2, 1), "gains": (2, 1, 2)},
     }
     plant.allowed(*case)
-    for kind, shapes in kinds.items():
-        tensors = {name: np.zeros(shape) for name, shape in shapes.items()} | {"times": np.arange(2.0)}
-        policy = Policy(plant, kind, tensors, 1.0, 1.0)
+    policies = [
+        Policy(
+            plant, kind, {name: np.zeros(shape) for name, shape in shapes.items()} | {"times": np.arange(2.0)}, 1.0, 1.0
+        )
+        for kind, shapes in kinds.items()
+    ]
+    for policy in [*policies, _smallest_train(plant)]:
         policy.simulate(case, Conditions(1.0, 1.0))
         policy.control(case, 1.0)
     confined(plant.plant, case.x)

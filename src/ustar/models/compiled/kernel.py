@@ -30,7 +30,8 @@ def _cache_folder() -> str:
     """A folder for this version of the kernels and what they import, since numba watches only the entry's file."""
     digest = hashlib.sha256()
     package = Path(__file__).parents[2]
-    for path in sorted([*package.glob("models/**/*.py"), *package.glob("solvers/trajectory/*.py")]):
+    patterns = "models/**/*.py", "solvers/trajectory/*.py", "solvers/ft_dp/backups.py"
+    for path in sorted(path for pattern in patterns for path in package.glob(pattern)):
         digest.update(path.read_bytes())
     home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(home, "ustar", digest.hexdigest()[:16])
@@ -63,6 +64,14 @@ def entry(function: Function) -> Function:
 
     dispatcher.compile = compile_in_turn
     return cast(Function, dispatcher)
+
+
+def specialised(function: Function, *arguments: Any) -> Function:
+    """An `entry` for arguments of these types alone. Working out their types can take longer than the kernel does.
+
+    Nothing checks later arguments, so arrays must be contiguous and of the same kind.
+    """
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
 
 
 def implements(stub: Callable[..., Any], kind: type) -> Callable[[Function], Function]:
@@ -118,6 +127,46 @@ def dot(a: Floats, b: Floats, count: int) -> float:
     for i in range(count):
         total += a[i] * b[i]
     return total
+
+
+@kernel
+def multiply_rows(rows: Floats, stride: int, vector: Floats, length: int, out: Floats, count: int) -> None:
+    """out = matrix @ vector, for rows `stride` apart. Four at a time, since short loops cost more to enter than to run."""
+    for i in range(0, count - 3, 4):
+        first, second, third, fourth = (
+            rows[i * stride :],
+            rows[(i + 1) * stride :],
+            rows[(i + 2) * stride :],
+            rows[(i + 3) * stride :],
+        )
+        a = b = c = d = 0.0
+        for j in range(length):
+            a, b, c, d = (
+                a + first[j] * vector[j],
+                b + second[j] * vector[j],
+                c + third[j] * vector[j],
+                d + fourth[j] * vector[j],
+            )
+        out[i], out[i + 1], out[i + 2], out[i + 3] = a, b, c, d
+    for i in range(count - count % 4, count):
+        out[i] = dot(rows[i * stride :], vector, length)
+
+
+@kernel
+def add_rows(factors: Floats, count: int, rows: Floats, stride: int, out: Floats, length: int) -> None:
+    """out += factors @ matrix, in the same way."""
+    for i in range(0, count - 3, 4):
+        first, second, third, fourth = (
+            rows[i * stride :],
+            rows[(i + 1) * stride :],
+            rows[(i + 2) * stride :],
+            rows[(i + 3) * stride :],
+        )
+        a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for j in range(length):
+            out[j] += a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
+    for i in range(count - count % 4, count):
+        add_scaled(factors[i], rows[i * stride :], out, length)
 
 
 @kernel

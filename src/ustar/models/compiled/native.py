@@ -134,6 +134,9 @@ class Code:
         self._functions[function.address] = function
         return function.address
 
+    def share(self, other: "Code") -> None:
+        self._functions |= other._functions
+
     def operations(self, *addresses: int) -> int:
         return sum(self._functions[address].operations for address in addresses if address)
 

@@ -36,6 +36,16 @@ class Minimiser(NamedTuple):
     limits: Floats  # (choices, 3, controls): low, high and scale, for each choice from the finite sets
 
 
+def control_limits(problem: Problem, agents: int = 1) -> Floats:
+    """As in `Minimiser`, for the controls of so many agents. A control from a finite set has both bounds at its choice."""
+    controls = problem.layout.controls
+    given = [v.values for v in controls.variables for _ in range(v.size)] * agents
+    choices = np.array(list(product(*(values for values in given if values is not None))))
+    limits = np.tile([controls.low, controls.high, control_scale(problem)], (len(choices), 1, agents))
+    limits[:, :2, [values is not None for values in given]] = choices[:, None]
+    return limits
+
+
 class Hamiltonian:
     def __init__(self, problem: Problem, equations: Equations) -> None:
         self.problem = problem
@@ -65,16 +75,6 @@ class Hamiltonian:
         self.has_closed_form = degree(plain, u) <= 2 and is_simple and not self.is_finite.any()
         curvature = ca.densify(ca.diag(ca.hessian(undamped(problem.equations), u)[0]))
         self._curvature = curvature if self.has_closed_form else ca.fmax(curvature, 0)  # a search can take a hump
-
-    @property
-    def limits(self) -> Floats:
-        """As in `Minimiser`. A control from a finite set has both bounds at its choice."""
-        controls = self.problem.layout.controls
-        sets = [v.values for v in controls.variables if v.values is not None for _ in range(v.size)]
-        choices = np.array(list(product(*sets)))
-        limits = np.tile([controls.low, controls.high, control_scale(self.problem)], (len(choices), 1, 1))
-        limits[:, :2, self.is_finite] = choices[:, None]
-        return limits
 
     def damped(self, hessian: ca.SX, previous: ca.SX, hold: ca.SX, lead: ca.SX, floor: ca.SX) -> list[ca.SX]:
         """The damping and its centre, given the value's Hessian, with u standing for the base's control.
@@ -110,7 +110,7 @@ class Hamiltonian:
         return ca.ldl_solve(gradient, *ca.ldl(matrix, False))
 
     def compile(self, code: Code) -> Minimiser:
-        limits = self.limits
+        limits = control_limits(self.problem)
         if self.has_closed_form:
             return Minimiser(code.add(self.arguments, [self.solution()], is_derivative=True), 0, 0, limits)
         objective = code.add(self.arguments, [ca.fmin(self.objective, ca.inf)])

@@ -17,6 +17,13 @@ def decide(
     raise TypeError("decide is called from kernels only")
 
 
+def worth(
+    law: Any, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, spare: Floats, work: Floats
+) -> float:
+    """That value alone. `spare` is room for a control."""
+    raise TypeError("worth is called from kernels only")
+
+
 def appraise(law: Any, plant: Plant, t: float, x: Floats, parameters: Floats, value: float, work: Floats) -> float:
     """The cost to go, given that value."""
     raise TypeError("appraise is called from kernels only")

@@ -58,8 +58,7 @@ def read_learned(problem: Problem, tensors: Tensors, name: str, paired: bool) ->
         + 2 * blocks
         + own.biases.size
         + pair.biases.size
-        + len(own.output)
-        + len(pair.output),
+        + 2 * (len(own.output) + len(pair.output)),
         2 * blocks * (own.first.size + own.hidden.size + neighbours * (pair.first.size + pair.hidden.size + blocks)),
     )
 
@@ -98,7 +97,7 @@ def _write_inputs(learned: Learned, plant: Plant, t: float, x: Floats, parameter
 
 
 @kernel
-def _add_pairs(learned: Learned, block: int, rows: Floats, slopes: Floats, work: Floats) -> float:
+def _add_pairs(learned: Learned, block: int, rows: Floats, slopes: Floats, with_gradient: bool, work: Floats) -> float:
     """The terms of one block with its neighbours. `slopes` is laid out as the inputs' `rows` are."""
     blocks, inputs, lead = len(learned.traits), learned.scaling.shape[1], learned.pairing.shape[1]
     squares, near, work = work, work[blocks:], work[2 * blocks :]
@@ -119,7 +118,7 @@ def _add_pairs(learned: Learned, block: int, rows: Floats, slopes: Floats, work:
         copy(ours, s, inputs)
         for a in range(lead):
             s[inputs + a] = (ours[a] - rows[other * inputs + a]) * learned.pairing[1, a]
-        term = evaluate_network(learned.pair, s, slope, work)
+        term = evaluate_network(learned.pair, s, slope, with_gradient, work)
         value += room * room * term
         add_scaled(room * room, slope, slopes[block * inputs :], inputs)
         for a in range(learned.embedded):
@@ -132,7 +131,14 @@ def _add_pairs(learned: Learned, block: int, rows: Floats, slopes: Floats, work:
 
 @kernel
 def evaluate_learned(
-    learned: Learned, plant: Plant, t: float, x: Floats, parameters: Floats, gradient: Floats, work: Floats
+    learned: Learned,
+    plant: Plant,
+    t: float,
+    x: Floats,
+    parameters: Floats,
+    gradient: Floats,
+    with_gradient: bool,
+    work: Floats,
 ) -> float:
     """Returns the sum, and adds its slopes in x to `gradient`."""
     (blocks, traits), inputs, embedded = learned.traits.shape, learned.scaling.shape[1], learned.embedded
@@ -140,9 +146,11 @@ def evaluate_learned(
     rows, slopes, work = work, work[blocks * inputs :], work[2 * blocks * inputs :]
     _write_inputs(learned, plant, t, x, parameters, rows)
     for block in range(blocks):
-        value += evaluate_network(learned.own, rows[block * inputs :], slopes[block * inputs :], work)
+        value += evaluate_network(learned.own, rows[block * inputs :], slopes[block * inputs :], with_gradient, work)
     for block in range(blocks if learned.neighbours else 0):
-        value += _add_pairs(learned, block, rows, slopes, work)
+        value += _add_pairs(learned, block, rows, slopes, with_gradient, work)
+    if not with_gradient:
+        return value
     fill(work, 0.0, embedded)
     for block in range(blocks if blocks > 1 else 0):
         add_scaled(1 / blocks, slopes[block * inputs + embedded + traits :], work, embedded)

@@ -12,7 +12,7 @@ from ustar.models.compiled.native import Code
 from ustar.models.plant import Plant, rates
 from ustar.models.policy import hamiltonian
 from ustar.models.policy.hamiltonian import Hamiltonian, Minimiser, Point, minimise
-from ustar.models.policy.laws import appraise, decide
+from ustar.models.policy.laws import appraise, decide, worth
 from ustar.models.policy.learned import Learned, evaluate_learned, read_learned
 from ustar.models.policy.quadratic import Quadratic, evaluate_quadratic, locate, read_quadratic, shortest
 from ustar.models.policy.set_point import SetPoint, find_set_point, read_set_point
@@ -80,11 +80,18 @@ def read_neural(problem: Problem, tensors: Tensors, code: Code) -> NeuralLaw:
 
 @kernel
 def _evaluate(
-    law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, gradient: Floats, work: Floats
+    law: NeuralLaw,
+    plant: Plant,
+    t: float,
+    x: Floats,
+    parameters: Floats,
+    gradient: Floats,
+    with_gradient: bool,
+    work: Floats,
 ) -> float:
     k, share = locate(law.base.times, t)
     value = evaluate_quadratic(law.base, plant, k, share, x, parameters, gradient, work)
-    return value + evaluate_learned(law.learned, plant, t, x, parameters, gradient, work)
+    return value + evaluate_learned(law.learned, plant, t, x, parameters, gradient, with_gradient, work)
 
 
 @kernel
@@ -104,7 +111,7 @@ def _minimising(
                 rates(plant, t + lead * step / steps, y, u, parameters, spare, work)
                 add_scaled(lead / steps, spare, y, size)
         k, share = locate(law.base.times, t + lead)
-        phi = _evaluate(law, plant, t + lead, y, parameters, gradient, work)
+        phi = _evaluate(law, plant, t + lead, y, parameters, gradient, True, work)
         value, stride = value if again else phi, max(hold, (1 - share) * law.strides[k] + share * law.strides[k + 1])
         for i in range(plant.agents):
             copy(gradient[i * n :], costate, n)
@@ -114,7 +121,7 @@ def _minimising(
                     costate[place], here = 0.0, y[i * n + a]
                     for side in range(-1, 2, 2):
                         y[i * n + a] = here + side * law.nudges[a]
-                        _evaluate(law, plant, t + lead, y, parameters, spare, work)
+                        _evaluate(law, plant, t + lead, y, parameters, spare, True, work)
                         costate[place] += side * spare[i * n + a] / (2 * law.nudges[a])
                     y[i * n + a], place = here, place + 1
             for a in range(n * n):
@@ -148,9 +155,16 @@ def _decide_neural(
     return value
 
 
+@implements(worth, NeuralLaw)
+def _worth_neural(
+    law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, spare: Floats, work: Floats
+) -> float:
+    return _evaluate(law, plant, t, x, parameters, work, False, work[plant.agents * plant.states :])
+
+
 @implements(appraise, NeuralLaw)
 def _appraise_neural(
     law: NeuralLaw, plant: Plant, t: float, x: Floats, parameters: Floats, value: float, work: Floats
 ) -> float:
-    excess = evaluate_learned(law.critic, plant, t, x, parameters, work, work[plant.agents * plant.states :])
+    excess = evaluate_learned(law.critic, plant, t, x, parameters, work, False, work[plant.agents * plant.states :])
     return value + excess * math.sqrt(abs(value) + law.small_cost)

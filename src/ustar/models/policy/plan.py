@@ -9,7 +9,7 @@ from ustar.models.arrays import Floats
 from ustar.models.compiled.kernel import dot, implements
 from ustar.models.compiled.native import Code
 from ustar.models.plant import Plant
-from ustar.models.policy.laws import appraise, decide
+from ustar.models.policy.laws import appraise, decide, worth
 from ustar.models.policy.quadratic import Quadratic, evaluate_quadratic, locate, read_quadratic, shortest
 from ustar.models.policy.tensors import Tensors
 from ustar.models.problem import Problem
@@ -30,6 +30,7 @@ class PlanLaw(NamedTuple):
 
 
 @implements(decide, PlanLaw)
+@implements(worth, PlanLaw)
 def _decide_plan(
     law: PlanLaw, plant: Plant, t: float, x: Floats, parameters: Floats, hold: float, u: Floats, work: Floats
 ) -> float:

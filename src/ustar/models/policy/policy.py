@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ustar.models.arrays import Floats, Integers
+from ustar.models.compiled.kernel import specialised
 from ustar.models.compiled.native import Code
 from ustar.models.plant import CompiledPlant
 from ustar.models.policy.controller import Controller, answer_rows
@@ -14,11 +15,17 @@ from ustar.models.policy.guard import compile_guard
 from ustar.models.policy.neural import NeuralLaw, read_neural
 from ustar.models.policy.plan import PlanLaw, read_plan
 from ustar.models.policy.tensors import Tensors
+from ustar.models.policy.train_law import TrainLaw, read_train_law
 from ustar.models.policy.trust import read_trust
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Conditions, Runs, simulate
 
-LAWS: Mapping[str, Callable[[Problem, Tensors, Code], NeuralLaw | PlanLaw]] = {"neural": read_neural, "plan": read_plan}
+Law = NeuralLaw | PlanLaw | TrainLaw
+LAWS: Mapping[str, Callable[[Problem, Tensors, Code], Law]] = {
+    "neural": read_neural,
+    "plan": read_plan,
+    "train": read_train_law,
+}
 
 
 class Answers(NamedTuple):
@@ -37,7 +44,7 @@ class GuardedPlant(CompiledPlant):
         controls = problem.layout.controls
         self._bounds = np.array([controls.low, controls.high, problem.layout.idle_control])
 
-    def controller(self, law: NeuralLaw | PlanLaw) -> Controller:
+    def controller(self, law: Law) -> Controller:
         return Controller(self.plant, law, self._guard, self._bounds, max(law.scratch, self._guard.scratch, 2))
 
 
@@ -52,6 +59,7 @@ class Policy:
         self.tensors = checked.arrays
         self.controller = plant.controller(LAWS[kind](self.problem, checked, self._code))
         self.trust = read_trust(self.problem, checked)
+        self._answer_rows: Any = None
         self.operations: int = self.controller.law.operations + (
             20 * plant.operations if self.controller.guard.advance else 0
         )
@@ -63,12 +71,19 @@ class Policy:
 
     def control(self, cases: Cases, hold: float, controller: Controller | None = None) -> Answers:
         """The policy alone, or another controller in its place, for rows that are already checked."""
-        controller, (count, size), controls = controller or self.controller, cases.x.shape, len(self.problem.u_names)
-        u, value, doubts = np.empty((count, controls)), np.empty(count), np.empty((count, 2))
-        status = np.empty(count, np.int64)
-        work = np.empty(2 * size + controls + controller.scratch)
-        answer_rows(controller, self.trust, *cases, hold, u, value, status, doubts, work)
-        return Answers(u, value, status, doubts)
+        (t, x, parameters), count, controls = cases, len(cases.t), len(self.problem.u_names)
+        t, x, parameters = (
+            np.ascontiguousarray(t, float),
+            np.ascontiguousarray(x, float),
+            np.ascontiguousarray(parameters, float),
+        )
+        found = Answers(np.empty((count, controls)), np.empty(count), np.empty(count, np.int64), np.empty((count, 2)))
+        work = np.empty(2 * x.shape[1] + controls + (controller or self.controller).scratch)
+        arguments = controller or self.controller, self.trust, t, x, parameters, float(hold), *found, work
+        if self._answer_rows is None and not controller:
+            self._answer_rows = specialised(answer_rows, *arguments)
+        (answer_rows if controller else self._answer_rows)(*arguments)
+        return found
 
     def simulate(self, cases: Cases, conditions: Conditions) -> Runs:
         return simulate(self.plant, self.controller, cases, conditions)

@@ -12,7 +12,7 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.compiled.kernel import dot, inlined, kernel
 from ustar.models.plant import Plant, rates
-from ustar.models.policy.laws import decide
+from ustar.models.policy.laws import worth
 from ustar.models.policy.quadratic import locate, shortest
 from ustar.models.policy.tensors import Tensors
 from ustar.models.problem import Problem
@@ -93,6 +93,6 @@ def residual(
     h = _INSTANT * hold if t + _INSTANT * hold <= plant.horizon else -_INSTANT * hold
     for i in range(size):
         moved[i] = x[i] + h * moved[i]
-    slope = (decide(law, plant, t + h, moved, parameters, hold, spare, work) - value) / h
+    slope = (worth(law, plant, t + h, moved, parameters, hold, spare, work) - value) / h
     to_go = min(plant.horizon - t, trust.limits[3]) / (1 + trust.limits[4] * max(1 - t / plant.horizon / _OPENING, 0.0))
     return float(abs(slope + running + pair - plant.discount * value) * to_go / (abs(value) + trust.limits[2]))

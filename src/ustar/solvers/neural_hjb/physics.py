@@ -18,7 +18,7 @@ from ustar.models.problem import Problem
 from ustar.models.problem.equations import column
 from ustar.models.scales import margin_scale
 from ustar.models.smoothing import smoothed
-from ustar.solvers.neural_hjb.berth import fading
+from ustar.solvers.neural_hjb.berth import fading, pair_berth
 from ustar.solvers.neural_hjb.graphs import Graph, Pass
 from ustar.solvers.neural_hjb.pairs import Context, Pairs
 from ustar.solvers.neural_hjb.search import search
@@ -61,15 +61,15 @@ class Physics:
         t, x, u, parameters, constants, *_ = symbols = equations.symbols
         context = [parameters, constants, softness]
 
-        def penalty(margins: ca.SX, berth: float = 0.0) -> ca.SX:
-            clearance = _CLEARANCE + fading(berth, t / problem.horizon)
+        def penalty(margins: ca.SX, berth: ca.SX | float) -> ca.SX:
+            clearance = _CLEARANCE + berth
             breach = ca.fmin(margins / margin_scale(problem, margins) - clearance, 0) if margins.numel() else 0
             return setting.penalty * ca.sumsqr(breach)
 
-        pair = equations.pair_cost + penalty(exact.pair_margins)
+        pair = equations.pair_cost + penalty(exact.pair_margins, pair_berth(problem))
         own = self._wrapped(
             equations.dynamics,
-            equations.running_cost + penalty(exact.margins, setting.berth),
+            equations.running_cost + penalty(exact.margins, fading(setting.berth, t / problem.horizon)),
             equations.noise,
             equations.terminal_cost,
             ca.mmin(column([1, exact.margins])) >= 0,

@@ -6,14 +6,14 @@ It need only come close: `Hamiltonian.solution` takes the last step, and a serve
 import casadi as ca
 import numpy as np
 
-from ustar.models.policy.hamiltonian import Hamiltonian
+from ustar.models.policy.hamiltonian import Hamiltonian, control_limits
 
 _SCAN, _HALVINGS, _NEWTON_STEPS = 16, 6, 3
 _Point = tuple[ca.SX, ca.SX]  # a control and its Hamiltonian
 
 
 def search(graphs: Hamiltonian) -> ca.SX:
-    u, limits, is_finite = graphs.symbols.u, graphs.limits, graphs.is_finite
+    u, limits, is_finite = graphs.symbols.u, control_limits(graphs.problem), graphs.is_finite
     controls, scale, free = graphs.problem.layout.controls, limits[0, 2], np.flatnonzero(~is_finite).tolist()
     objective = ca.Function("objective", [u], [ca.fmin(graphs.objective, ca.inf)], {"allow_free": True})
     middle = ca.fmin(ca.fmax(graphs.centre, limits[0, 0]), limits[0, 1])

@@ -8,24 +8,23 @@ import numpy as np
 
 from ustar.models.arrays import Floats, finite_or_zero
 from ustar.models.compiled.native import Native
-from ustar.models.policy.policy import GuardedPlant, Policy
+from ustar.models.policy.policy import GuardedPlant
 from ustar.models.problem.equations import column
 from ustar.models.scales import around_start, control_scale
-from ustar.models.simulation import Cases, Conditions
-from ustar.solvers import features, scenarios
+from ustar.models.simulation import Cases
+from ustar.solvers import features
 from ustar.solvers.interface import Resources
 from ustar.solvers.neural_hjb.base import LEAST_STEPS, Base, find_base
 from ustar.solvers.neural_hjb.neighbours import nearness
 from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
-from ustar.solvers.neural_hjb.pool import Pool
 from ustar.solvers.neural_hjb.rest import Rest
+from ustar.solvers.pool import Pool
 
 _PROBES = 1024
 _STRIDE, _FEEDBACK = 0.2, 0.4  # in one step: the share of its ranging that a state moves, and the feedback's rate
 _REACH = 1.0  # of its ranging: the furthest that an unbounded control may move a state in one step
 _SPAN = 40  # steps in the problem's natural span
 _FLOOR = 0.01  # as in `base`; nothing is differentiated through this law, so it may be much sharper
-_TAIL, _DOUBLINGS, _LONGEST_SPAN = 0.003, 7, 20_000  # of the cost; of the natural span; in holds
 
 
 class Survey:
@@ -125,19 +124,3 @@ class Survey:
         varying = np.abs(running).mean() if equations.stops else running.std()
         ending = np.abs(costs - np.median(costs)).mean() if costs.size else 0
         return float(varying * self.span / 2 + ending) or 1.0
-
-    def settling_span(self, policy: Policy, random: np.random.Generator) -> float:
-        """With no horizon: long enough for the policy's runs to stop, or for their cost to die out."""
-        problem = self.plant.problem
-        longest = min(8 / (problem.discount + 1e-300), _LONGEST_SPAN * policy.hold, self.span * 2**_DOUBLINGS)
-        cases, span, before = scenarios.starts(self.plant, random, 32), self.span, np.full(32, np.nan)
-        while span < longest:
-            runs = policy.simulate(cases, Conditions(policy.hold, problem.step, span))
-            costs, is_over = np.where(runs.diverged, 0, runs.cost - self.resting_cost * span), runs.stop >= 0
-            if is_over.mean() > 0.9 or (
-                not problem.must_stop and np.abs(costs - before).sum() <= _TAIL * np.abs(costs).sum()
-            ):
-                span *= 3 if problem.must_stop else 1.5
-                break
-            span, before = 2 * span, costs
-        return policy.hold * math.ceil(min(span, longest) / policy.hold)

@@ -29,7 +29,7 @@ from ustar.solvers.neural_hjb.options import NeuralOptions, budget, needs_iterat
 from ustar.solvers.neural_hjb.paper import PaperMethod
 from ustar.solvers.neural_hjb.survey import Survey
 from ustar.solvers.neural_hjb.value import Correction
-from ustar.solvers.outcomes import is_no_worse, outcome
+from ustar.solvers.outcomes import is_no_worse, outcome, settling_span
 
 _CANDIDATES = (0.3, 0.6, 0.8, 0.9)  # shares of the rollouts at which the policy is offered, besides both ends
 _ITERATES = tuple(np.linspace(0.3, 0.95, 14))  # policy iteration does not improve steadily, so it offers more
@@ -78,7 +78,8 @@ class Training:
         """With no horizon, the first one settles the span for all, so that they can be compared."""
         tensors = self.method.value.tensors() | self._fixed
         if self.survey and math.isinf(self._span):
-            self._span = self.survey.settling_span(Policy(self.plant, "neural", tensors, self._hold, 1.0), self.random)
+            trial = Policy(self.plant, "neural", tensors, self._hold, self.survey.span)
+            self._span = settling_span(trial, self.random, self.survey.resting_cost)
         return Policy(self.plant, "neural", tensors, self._hold, self._span)
 
 

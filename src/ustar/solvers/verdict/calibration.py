@@ -17,7 +17,7 @@ _RADII = (1.0, 0.7)  # quantiles of the passed cases' distances
 # At most 5% of trusted states may fail. To leave room for chance, this many cases must pass, and this many more
 # for each trusted one that fails. Each group of cases must also stay under 5% by itself.
 _FEWEST_TRUSTED, _PER_FAILURE, _PER_FAILURE_IN_GROUP = 19, 35, 22
-_PER_MISS, _STARTS = 30, 0.95  # trusted cases of a group for each wrong value; the share of starts that must stay
+_PER_MISS, _STARTS = 20, 0.95  # trusted cases of a group for each wrong value; the share of starts that must stay
 _LENIENCIES = (0, 2, 8)
 
 

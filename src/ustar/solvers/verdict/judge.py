@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, Integers
 from ustar.models.compiled.clock import clock
 from ustar.models.plant import TOLERANCE
 from ustar.models.policy.controller import INFEASIBLE, TRUSTED
@@ -17,12 +18,13 @@ from ustar.models.simulation import Cases, Conditions, Runs
 from ustar.solvers import scenarios
 from ustar.solvers.interface import Progress
 from ustar.solvers.outcomes import NEGLIGIBLE, NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
+from ustar.solvers.streams import cores
 from ustar.solvers.verdict.calibration import calibrate
 from ustar.solvers.verdict.references import Optimum, baselines
 from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grade
 
 _GROUPS = ("starts", "shocks")
-_FEWEST, _MOST = 12, 128  # cases in each group
+_FEWEST, _MOST = 16, 128  # cases in each group
 _FEWEST_REFERENCES, _ENOUGH_REFERENCES = 4, 48  # whatever the deadline; to calibrate trust, whatever the overrun
 _OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
 _CLOSE = 0.10  # a case passes within this share of the best known cost
@@ -89,15 +91,8 @@ def judge(
     if optimum.planner:
         # The groups take turns, so that a deadline thins them all alike.
         turns = np.argsort(np.concatenate([np.linspace(0, 1, len(part.t)) for part in drawn]), kind="stable")
-        allowed = math.inf
-        for done, row in enumerate(turns[counted[turns]]):
-            is_overrun = done >= _ENOUGH_REFERENCES and time.thread_time() > allowed
-            if is_overrun or (done >= _FEWEST_REFERENCES and clock() > deadline):
-                break
-            reference[row] = optimum.cost(cases, trial.runs, row, random, deadline)
-            # Neither compiling, which is over after the first, nor a busy machine may thin the verdict.
-            allowed = min(allowed, time.thread_time() + _OVERRUN * seconds)
-            report(done / len(turns))
+        rows = turns[counted[turns]]
+        reference[rows] = _references(optimum, cases, trial.runs, rows, random, seconds, deadline, report)
     if runs is None:
         checked = counted & ~np.isnan(reference) if optimum.planner else counted
         usual = np.abs(np.fmin(reference, trial.cost)[(group == 0) & ~trial.unfinished])
@@ -122,6 +117,33 @@ def judge(
         **groups,
     )
     return verdict, policy
+
+
+def _references(
+    optimum: Optimum,
+    cases: Cases,
+    runs: Runs,
+    rows: Integers,
+    random: np.random.Generator,
+    seconds: float,
+    deadline: float,
+    report: Callable[[float], None],
+) -> Floats:
+    """For the rows in turn, on all cores. NaN for those that there was no time for."""
+    found, streams, allowed = np.full(len(rows), np.nan), random.spawn(len(rows)), math.inf
+
+    def cost(k: int) -> float:
+        is_overrun = k >= _ENOUGH_REFERENCES and time.process_time() > allowed
+        if is_overrun or (k >= _FEWEST_REFERENCES and clock() > deadline):
+            return math.nan
+        return optimum.cost(cases, runs, rows[k], streams[k], deadline)
+
+    with ThreadPoolExecutor(cores()) as threads:
+        for k, found[k] in enumerate(threads.map(cost, range(len(rows)))):
+            # Neither compiling, which is over after the first, nor a busy machine may thin the verdict.
+            allowed = min(allowed, time.process_time() + _OVERRUN * seconds)
+            report(k / len(rows))
+    return found
 
 
 def _count(policy: Policy, optimum: Optimum, seconds: float, deadline: float) -> int:

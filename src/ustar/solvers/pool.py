@@ -1,4 +1,4 @@
-"""Where policy iteration begins its runs."""
+"""The states that matter to a method that iterates on values: where its runs begin, and what its grid must cover."""
 
 import math
 from dataclasses import replace
@@ -23,11 +23,18 @@ _ON_THE_WAY, _AT_A_STOP = 0.3, 0.3  # shares of the draws
 class Pool:
     """Starts, some shocked; states from all over their ranges; states on trial plans; and states around the stops."""
 
-    def __init__(self, plant: CompiledPlant, rest: Floats | None, random: np.random.Generator, deadline: float) -> None:
+    def __init__(
+        self,
+        plant: CompiledPlant,
+        rest: Floats | None,
+        random: np.random.Generator,
+        deadline: float,
+        plans: bool = True,
+    ) -> None:
         self._plant, problem = plant, plant.problem
         self._scale = np.tile(problem.state_scale, problem.layout.agents)
         self._stops = [self._into(stop, random) for stop in problem.equations.stops]
-        ways = self._trial_plans(rest, random, deadline)
+        ways = self._trial_plans(rest, random, deadline) if plans else []
         if rest is not None:
             ways.append((np.zeros(count := 1 + sum(len(t) for t, _ in ways) // 4), np.tile(rest, (count, 1))))
         self._way = [np.concatenate(parts) for parts in zip(*ways, strict=True)]

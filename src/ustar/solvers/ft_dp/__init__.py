@@ -1,0 +1,1 @@
+"""Dynamic programming on function trains, after Gorodetsky, Karaman and Marzouk."""
