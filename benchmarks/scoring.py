@@ -22,9 +22,9 @@ def problem_text(name):
     return examples().get(name) or (Path(__file__).parent / "problems" / f"{name}.yaml").read_text()
 
 
-def solve(problem, device="cpu", **options):
+def solve(problem, device="cpu", solver="neural-hjb", **options):
     """The policy, and the seconds that it took with its verdict."""
-    solver, options, _ = catalogue.choose(problem, "neural-hjb", options)
+    solver, options, _ = catalogue.choose(problem, solver, options)
     began = time.perf_counter()
     stored = driver.solve(problem, solver, options, Resources(device))
     return artifact.load(stored)[0], time.perf_counter() - began

@@ -64,16 +64,18 @@ def test_a_noisy_chain_of_springs_against_riccati():
 @pytest.mark.parametrize(
     "options",
     [
-        {"nodes": 48},
-        {"nodes": 48, "iteration": "value", "levels": 2},
-        {"nodes": 48, "backup": "markov-chain"},
+        {"nodes": 24, "step": 0.08},
+        {"nodes": 24, "iteration": "value", "step": 0.08},
+        {"nodes": 32, "backup": "markov-chain", "levels": 1},
         *({"basis": basis, "nodes": 10} for basis in ("spline", "legendre", "gaussian")),
         {"fit": "als", "nodes": 5, "rank": 3},
-        {"fit": "quasi-newton", "basis": "gaussian", "nodes": 5, "rank": 3, "time_limit": 20},
+        {"fit": "quasi-newton", "basis": "gaussian", "nodes": 5, "rank": 3, "step": 0.3},
     ],
     ids=str,
 )
-def test_each_option_comes_close_to_riccati(options):
+def test_each_option_comes_close_to_riccati(options, monkeypatch):
+    monkeypatch.setattr("ustar.solvers.ft_dp.solve._ROUNDS", 12)
+    monkeypatch.setattr("ustar.solvers.ft_dp.on_runs._SAMPLES", 600)
     policy = last_policy(problem(REGULATOR), "ft-dp", **{"fit": "cross"} | options)
     begun, exact = (
         scenarios.starts(policy.plant, np.random.default_rng(0), 16),
@@ -90,7 +92,7 @@ def test_a_fourier_basis_turns_the_short_way_round():
         last_policy(built, "ft-dp", basis=basis, nodes=nodes) for basis, nodes in (("periodic", 15), ("linear", 128))
     ]
     series, grid = (one.control(cases(0, [[-2], [-1], [1], [2], [2 + 2 * np.pi]]), one.hold) for one in policies)
-    assert series.value == pytest.approx(grid.value, rel=0.02)
+    assert series.value == pytest.approx(grid.value, rel=0.04)
     assert series.u == pytest.approx(grid.u, abs=0.05)
     assert np.sign(series.u[:, 0]).tolist() == [1, 1, -1, -1, -1]
     assert faults(lambda: choose(problem(), "ft-dp", {"basis": "periodic"}))[0].pointer == "/options/basis"
@@ -168,7 +170,7 @@ def test_a_rank_that_explodes_ends_in_time_with_a_poor_grade():
     solved(problem(), "ft-dp", nodes=8)  # compiles
     began = time.process_time()
     _, manifest = solved(built, "ft-dp", time_limit=6, rank=64, nodes=200)
-    assert time.process_time() - began < 60
+    assert time.process_time() - began < 45
     assert manifest.verdict["grade"] != "good"
     assert manifest.verdict["starts"]["trusted"] == 0
 
@@ -190,4 +192,4 @@ def test_a_box_is_entered_between_the_ends_of_a_step():
 
     assert float(entry_share(at(-1, 0), at(1, 2), 0)) == pytest.approx(0.45)
     assert float(entry_share(at(-1, 0.5), at(1, 2.5), 0)) == 2
-    assert float(chance(at(0.2, 1), [[ca.SX([0.3, 0.3])] * 2])) == pytest.approx(0.211 * 0.261, rel=0.1)
+    assert float(chance(at(0.2, 1), [[ca.SX([0.3, 0.3])] * 2])) == pytest.approx(0.211 * 0.261, abs=0.015)

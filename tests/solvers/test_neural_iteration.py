@@ -5,6 +5,8 @@ import pytest
 
 from tests.helpers import CART, DEVICES, SLIDER, cases, example, last_policy, problem
 from ustar.models.simulation import Conditions
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.tracking import origin_of
 
 QUICK = {"steps": 500, "batch": 128, "width": 32}
 
@@ -85,3 +87,17 @@ def test_a_stop_between_two_agents():
     )
     # Each goes at speed 1, and pays 2 for each unit of the way.
     assert run(last_policy(built, "neural-hjb", **QUICK), [-1, 1]).cost[0] == pytest.approx(3, rel=0.05)
+
+
+def test_a_swing_is_found_in_both_directions():
+    """From just either side of hanging, the best ways up are mirror images."""
+    built = problem(
+        example("pendulum").document,
+        horizon=2,
+        controls=[{"name": "torque", "bounds": [-4, 4]}],
+        start={"mean": ["pi", 0], "std": 0.4},
+    )
+    policy = last_policy(built, "neural-hjb", steps=120, batch=32, width=32, layers=2)
+    begun, planner = cases(0, [[2.6, 0], [-2.6, 0]]), Planner.of(built, 2, 100)
+    optimum = planner.best(origin_of(begun, 0), 12, np.random.default_rng(0)).cost
+    assert policy.simulate(begun, Conditions(policy.hold, built.step)).cost == pytest.approx([optimum] * 2, rel=0.15)

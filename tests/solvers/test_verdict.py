@@ -148,3 +148,8 @@ def test_a_shock_that_no_control_could_survive_is_left_out_and_never_trusted():
     policy, manifest = solved(built, "ilqr")
     assert manifest.verdict["infeasible_cases"] > manifest.verdict["shocks"]["breaches"]
     assert policy.control(cases(0.5, [0.45, 1.2, 0]), policy.hold).status[0] != TRUSTED
+
+
+def test_a_slow_machine_does_not_cost_the_trust(monkeypatch):
+    monkeypatch.setattr("ustar.solvers.verdict.judge._OVERRUN", 0.0)
+    assert solved(problem(), "lqr")[1].verdict["starts"]["trusted"] > 0.85

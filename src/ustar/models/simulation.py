@@ -126,10 +126,9 @@ def simulate(compiled: CompiledPlant, controller: Any, cases: Cases, conditions:
     idle = np.tile(compiled.problem.layout.idle_control, plant.agents)
 
     def run(rows: slice) -> None:
-        work, results = np.empty(4 * size + plant.stops + 2 + controller.scratch), (t, x, u, paid, outcomes)
-        _run_all(
-            plant, controller, timing, cases.parameters[rows], seeds[rows], idle, *(a[rows] for a in results), work
-        )
+        work = np.empty(4 * size + plant.stops + 2 + controller.scratch)
+        paths = t[rows], x[rows], u[rows], paid[rows]
+        _run_all(plant, controller, timing, cases.parameters[rows], seeds[rows], idle, *paths, outcomes[rows], work)
 
     if c.threads > 1 and count > 1:
         length = math.ceil(count / c.threads / _TURNS)

@@ -28,7 +28,7 @@ class Realised(NamedTuple):
 def realised_costs(
     policy: Policy, seconds: float, shocks: int, random: np.random.Generator, deadline: float
 ) -> Realised | None:
-    """From about `seconds` of runs on one core, with so many from `shocks` for each from a start. None if that gives too few."""
+    """From about `seconds` of runs on one core: so many after `shocks` for each from a start. None if too few."""
     count = min(round(seconds / run_seconds(policy) / STREAMS / (1 + shocks)), _MOST_RUNS // (1 + shocks))
     if not count:
         return None

@@ -14,6 +14,7 @@ from ustar.models.simulation import Conditions
 from ustar.models.trains.bases import Basis
 from ustar.models.trains.train import FunctionTrain
 from ustar.solvers import scenarios
+from ustar.solvers.ft_dp.backups import back_up_all
 from ustar.solvers.trajectory.expansion import expand
 from ustar.solvers.trajectory.planner import Planner
 from ustar.solvers.trajectory.tracking import origin_of
@@ -53,6 +54,12 @@ def serving() -> None:
         policy.simulate(case, Conditions(1.0, 1.0))
         policy.control(case, 1.0)
     confined(plant.plant, case.x)
+
+
+def backing_up() -> None:
+    policy = _smallest_train(GuardedPlant(_smallest_problem()))
+    back_up_all(policy.controller.law.bellman, scenarios.nominal(policy.problem))
+    FunctionTrain.constant([Basis.even("linear", 0, 1, 3)], 0.0)(np.zeros(1))
 
 
 def planning() -> None:

@@ -44,6 +44,7 @@ def main(channel: Connection) -> None:
     for solver in SOLVERS.values():
         importlib.import_module(solver.generator.partition(":")[0])
     warm_up.planning()
+    warm_up.backing_up()
     order, payload, checkpoint = json.loads(channel.recv_bytes()), channel.recv_bytes(), channel.recv_bytes()
     try:
         if order["kind"] == "evaluate":

@@ -131,7 +131,7 @@ def dot(a: Floats, b: Floats, count: int) -> float:
 
 @kernel
 def multiply_rows(rows: Floats, stride: int, vector: Floats, length: int, out: Floats, count: int) -> None:
-    """out = matrix @ vector, for rows `stride` apart. Four at a time, since short loops cost more to enter than to run."""
+    """out = matrix @ vector, for rows `stride` apart. Four at a time, since a short loop is slow to enter."""
     for i in range(0, count - 3, 4):
         first, second, third, fourth = (
             rows[i * stride :],

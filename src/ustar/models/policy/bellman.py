@@ -13,7 +13,7 @@ from ustar.models.compiled.kernel import call, copy, dot, kernel
 from ustar.models.compiled.native import Code
 from ustar.models.compiled.program import degree
 from ustar.models.policy.hamiltonian import control_limits
-from ustar.models.policy.lookahead import Lookahead, Scheme, Terms
+from ustar.models.policy.lookahead import LEAST_LEFT, Lookahead, Scheme, Terms
 from ustar.models.problem import Problem
 from ustar.models.scales import around_start
 from ustar.models.trains.sweeps import Packed, evaluate_train
@@ -38,6 +38,8 @@ class Bellman(NamedTuple):
     train: Packed
     shift: float  # V is the train or, if this is not NaN, its exponential less this
     step: float
+    horizon: float
+    segments: int
     terms: Floats
     move: int  # the cost and the weights; the points
     slopes: int  # `Lookahead.pullback` to the controls
@@ -66,29 +68,31 @@ class Backup:
         self._first = np.tile(problem.layout.idle_control, copies)
         bends = np.median(around_start(problem, ca.hessian(equations.running_cost, equations.symbols.u)[0]), axis=0)
         is_curved = bool(np.diag(bends).max() > 0)
-        bends = (
-            definite(np.kron(np.eye(copies), bends), self._limits[0, 2])
-            if is_curved
-            else np.zeros((len(self._first),) * 2)
-        )
+        bends = np.asarray(np.kron(np.eye(copies), bends), float)
+        bends = definite(bends, self._limits[0, 2]) if is_curved else 0 * bends
         is_plain = (
             degree(ca.vertcat(whole.dynamics, whole.noise), whole.u) <= 1 and degree(whole.running_cost, whole.u) <= 2
         )
-        scan = (2 if is_plain else 4) if len(self._first) <= _SCANNED_UP_TO else 2 * (not is_curved)
+        scan = (
+            (2 if is_plain and not problem.has_constraints else 4)
+            if len(self._first) <= _SCANNED_UP_TO
+            else 2 * (not is_curved)
+        )
         self.search = Search(bends.ravel(), scan, 8 + 2 * len(self._first), _PRECISION)
 
     def over(self, train: FunctionTrain, shift: float, step: float, terms: Terms, search: Search) -> Bellman:
-        count, outcomes, axes = len(self._first), self.graphs.weights.numel(), len(train.bases)
+        count, outcomes, axes = len(self._first), int(self.graphs.weights.numel()), len(train.bases)
         scratch = 2 * count**2 + 11 * count + 2 * outcomes * (axes + 1) + 1 + train.packed.scratch
         fixed = *self.functions, outcomes, self._limits, self._first
-        return Bellman(train.packed, shift, step, np.concatenate(terms), *fixed, search, scratch)
+        times: tuple[float, int] = self.graphs.problem.horizon, self.graphs.scheme.segments
+        return Bellman(train.packed, shift, step, *times, np.concatenate(terms), *fixed, search, scratch)
 
     def operations(self, train: FunctionTrain) -> tuple[int, int]:
         """About how many it takes to find Q for given controls, and to find the best controls."""
         one = self.code.operations(self.functions[0]) + self.graphs.weights.numel() * train.operations
         free = int((self._limits[0, 0] < self._limits[0, 1]).sum())
         descent = (3 + free // 2) * (2 * one + self.code.operations(self.functions[1])) if free else one
-        return one, len(self._limits) * (descent + self.search.scan * free * one)
+        return one, len(self._limits) * (descent + free * (self.search.scan + 1) ** min(free, 2) // 2 * one)
 
 
 compiled_backup = lru_cache(4)(Backup)
@@ -140,7 +144,7 @@ def assess(
 
 @kernel
 def back_up(bellman: Bellman, t: float, x: Floats, parameters: Floats, step: float, u: Floats, work: Floats) -> float:
-    """Write the best controls, and return their Q."""
+    """Write the best controls, and return about their Q."""
     count, least = len(bellman.first), math.inf
     for choice in range(len(bellman.limits)):
         found = _descend(bellman, bellman.limits[choice], t, x, parameters, step, work, work[count:])
@@ -148,6 +152,13 @@ def back_up(bellman: Bellman, t: float, x: Floats, parameters: Floats, step: flo
             least = found
             copy(work, u, count)
     return least
+
+
+@kernel
+def _scanned(low: float, high: float, middle: float, scale: float, share: float) -> float:
+    if math.isfinite(high - low):
+        return low + share * (high - low)
+    return min(max(middle + scale * (2 * share - 1), low), high)
 
 
 @kernel
@@ -172,21 +183,22 @@ def _descend(
     best = assess(bellman, t, x, parameters, step, u, slope, False, work) if scan or not is_free else math.inf
     if not is_free:
         return best
-    for j in range(m if scan else 0):
+    for j in range(0, m if scan else 0, 2):
+        # Two controls at a time: the way past a corner may need both.
+        other = min(j + 1, m - 1)
+        first, second = u[j], u[other]
+        across, down = scan + 1 if low[j] < high[j] else 1, scan + 1 if j < other and low[other] < high[other] else 1
         copy(u, trial, m)
-        tried = u[j]
-        for k in range(scan + 1 if low[j] < high[j] else 0):
-            trial[j] = low[j] + (high[j] - low[j]) * k / scan
-            if not math.isfinite(trial[j]):
-                trial[j] = min(max(tried + scale[j] * (2 * k / scan - 1), low[j]), high[j])
-            found = (
-                math.inf if trial[j] == tried else assess(bellman, t, x, parameters, step, trial, slope, False, work)
-            )
-            if found < best:
-                best, u[j] = found, trial[j]
+        for k in range(across * down):
+            trial[other] = _scanned(low[other], high[other], second, scale[other], k // across / scan)
+            trial[j] = _scanned(low[j], high[j], first, scale[j], k % across / scan)
+            if trial[j] != first or trial[other] != second:
+                found = assess(bellman, t, x, parameters, step, trial, slope, False, work)
+                if found < best:
+                    best, u[j], u[other] = found, trial[j], trial[other]
     best, radius = assess(bellman, t, x, parameters, step, u, slope, True, work), math.inf
     for j in range(m * m):
-        hessian[j] = step * bellman.search.bends[j]
+        hessian[j] = min(step, max(bellman.horizon - t, LEAST_LEFT * step) / bellman.segments) * bellman.search.bends[j]
     for j in range(m):
         hessian[j * (m + 1)] += 1e-100 + (0.0 if hessian[j * (m + 1)] else abs(slope[j]) / scale[j])
     for _ in range(bellman.search.steps):
@@ -201,7 +213,6 @@ def _descend(
             if size > 0:
                 # So short a step needs no check, and leaves the control smooth in the state.
                 copy(trial, u, m)
-                best += dot(slope, move, m) / 2
             break
         found = assess(bellman, t, x, parameters, step, trial, turned, True, work)
         for j in range(m):

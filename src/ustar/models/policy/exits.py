@@ -9,7 +9,7 @@ from ustar.models.problem.equations import column
 _MOST_PIECES, _MOST_SLABS, _DEEPEST = 16, 64, 40
 _RAMP = 2.25  # deviations each way: the cubic ramp over this has the normal distribution's variance
 
-# A stop is a union of pieces, and a piece the intersection of slabs. A slab is one margin, or the two sides of an `abs`.
+# A stop is a union of pieces, and a piece an intersection of slabs. A slab is one margin, or both sides of an `abs`.
 Pieces = list[list[ca.SX]]
 
 

@@ -37,7 +37,7 @@ class Minimiser(NamedTuple):
 
 
 def control_limits(problem: Problem, agents: int = 1) -> Floats:
-    """As in `Minimiser`, for the controls of so many agents. A control from a finite set has both bounds at its choice."""
+    """As in `Minimiser`, for so many agents. A control from a finite set has both bounds at its choice."""
     controls = problem.layout.controls
     given = [v.values for v in controls.variables for _ in range(v.size)] * agents
     choices = np.array(list(product(*(values for values in given if values is not None))))

@@ -18,6 +18,7 @@ from ustar.models.problem import Problem
 from ustar.models.problem.equations import column
 from ustar.models.whole import as_one
 
+LEAST_LEFT = 1e-4  # of a step: at the horizon itself, the control is that for so much time
 _STEEPENING = 0.1  # of the box: at this distance outside, the cost of the distance has doubled
 _ROUNDED, _CLEARANCE = 0.005, 0.01  # in state scales: the corner of a constraint's penalty, and how far out it begins
 
@@ -125,7 +126,7 @@ class Lookahead:
         problem, whole, substeps = self.problem, self.whole, self.scheme.substeps
         t, x, cost, weight, variance = whole.t, whole.x, ca.SX(0), ca.SX(1), ca.SX.zeros(whole.x.numel())
         is_timed = math.isfinite(problem.horizon)
-        left = ca.fmax(problem.horizon - t, 1e-6 * step) if is_timed else math.inf
+        left = ca.fmax(problem.horizon - t, LEAST_LEFT * step) if is_timed else math.inf
         h = (ca.fmin(step, left / len(controls)) if is_timed else step) / substeps
         for u in [u for u in controls for _ in range(substeps)]:
 
@@ -190,7 +191,7 @@ class Lookahead:
         spacing, (drift, running) = self._terms[4][:size], self._rates(t, x, u, whole.parameters)
         diffusion = (self._noise(t, x, u, whole.parameters) / spacing) ** 2 / 2
         rates = [diffusion + ca.fmax(side * drift, 0) / spacing for side in (-1, 1)]
-        left = ca.fmax(problem.horizon - t, 1e-6 * step)
+        left = ca.fmax(problem.horizon - t, LEAST_LEFT * step)
         h = ca.fmin(1 / (ca.sum1(rates[0] + rates[1]) + 1e-100), ca.fmin(step, left))
         jumps = [
             (h * rates[s][k], x + (2 * s - 1) * spacing[k] * np.eye(size)[k]) for s in range(2) for k in range(size)

@@ -1,7 +1,7 @@
 """The function-train law: look a step or two ahead, and read the cost to go from a train there."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def train_tensors(
     }
 
 
-def _counts(tensors: Tensors, name: str, low: object, high: object, *shape: int) -> list:
+def _counts(tensors: Tensors, name: str, low: object, high: object, *shape: int) -> list[Any]:
     found = tensors.take(name, *shape)
     if (found != np.clip(found.round(), np.array(low), np.array(high))).any():
         raise InputError.at(f"/tensors/{name}", f"expected whole numbers from {low} to {high}")

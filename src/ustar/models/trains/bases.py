@@ -15,7 +15,7 @@ Kind = Literal["linear", "spline", "legendre", "periodic", "gaussian"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _DEGREES = {"linear": 1, "spline": 3}
 _FAMILIES = {"legendre": sweeps.LEGENDRE, "periodic": sweeps.FOURIER, "gaussian": sweeps.GAUSSIAN}
-_GAUSSIAN_WIDTH = 1.5  # spacings; wider ones are ill-conditioned, narrower ones ripple
+_GAUSSIAN_WIDTH = 2.5  # spacings; wider ones are ill-conditioned, narrower ones ripple
 
 
 class Local(NamedTuple):
@@ -78,7 +78,7 @@ class Basis:
             period = points[-1] - points[0]
             return np.concatenate([points[-degree - 1 : -1] - period, points, points[1 : degree + 1] + period])
         skipped = (degree + 1) // 2  # the not-a-knot condition
-        inner = points[skipped:-skipped] if self.size > self.width else []
+        inner = points[skipped:-skipped] if self.size > self.width else points[:0]
         return np.concatenate([points[:1].repeat(self.width), inner, points[-1:].repeat(self.width)])
 
     @cached_property
@@ -129,6 +129,16 @@ class Basis:
     def interpolation(self) -> Floats:
         """From values at the nodes to coefficients."""
         return np.asarray(np.linalg.pinv(self.at_nodes, rtol=1e-12), float)
+
+    def nearest(self, x: Floats) -> Integers:
+        """The node for each point."""
+        return np.asarray(np.abs(x[:, None] - self.nodes).argmin(axis=1))
+
+    @cached_property
+    def root(self) -> Floats:
+        """A matrix that takes coefficients to numbers whose norm is the function's in L²."""
+        points, weights = self.quadrature
+        return np.asarray(np.linalg.qr(np.sqrt(weights)[:, None] * self.matrix(points), mode="r"))
 
     @cached_property
     def quadrature(self) -> tuple[Floats, Floats]:

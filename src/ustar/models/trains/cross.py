@@ -38,12 +38,12 @@ def maxvol(matrix: Floats) -> Integers:
 def _extended(
     rows: Integers, interface: Floats, core: Floats, extra: Integers, carried: Floats
 ) -> tuple[Integers, Floats, Floats]:
-    """One axis further: maxvol's rows and the extra ones, the train's product up to here at them, and at the extra alone."""
-    candidates = np.tensordot(interface, core, 1).reshape(-1, core.shape[2])
+    """One axis further: maxvol's rows with the extra ones; the product of the cores at them; and at the extra alone."""
+    candidates = (interface @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
     chosen, axis = maxvol(candidates), rows.shape[1]
     carried = np.einsum("ea,aeb->eb", carried, core[:, extra[:, axis]])
     rows = np.vstack([np.column_stack([rows[chosen // core.shape[1]], chosen % core.shape[1]]), extra[:, : axis + 1]])
-    kept = np.unique(np.ascontiguousarray(rows).view(f"V{8 * (axis + 1)}"), return_index=True)[1]
+    kept = list({row.tobytes(): k for k, row in enumerate(rows)}.values())
     return rows[kept], np.vstack([candidates[chosen], carried])[kept], carried
 
 
@@ -57,13 +57,15 @@ class Cross:
         """`extra` are points at which to look besides those of maxvol: half give rows, and half columns."""
         self.bases, self._rank, self._tolerance = guess.bases, rank, tolerance / len(guess.bases) ** 0.5
         self._sizes = [basis.size for basis in self.bases]
-        nearest = [
-            np.abs(x[:, None] - basis.nodes).argmin(axis=1) for x, basis in zip(extra.T, self.bases, strict=True)
-        ]
+        nearest = [basis.nearest(x) for x, basis in zip(extra.T, self.bases, strict=True)]
         self._extra, others = np.array_split(np.column_stack(nearest), 2)
         self.is_whole = math.prod(self._sizes) <= fibre_points(self._sizes, rank + len(others))
         self._rows, self._columns = [np.zeros((1, 0), np.int64)], [np.zeros((1, 0), np.int64)]
-        self._points: list[Floats] = []
+        self._points, self._found = list[Floats](), list[int]()
+        self._nodes, self._starts = (
+            np.concatenate([basis.nodes for basis in self.bases]),
+            np.cumsum([0, *self._sizes[:-1]]),
+        )
         if self.is_whole:
             grids = np.meshgrid(*(basis.nodes for basis in self.bases), indexing="ij")
             self._points = [np.column_stack([grid.ravel() for grid in grids])]
@@ -77,11 +79,9 @@ class Cross:
     def _fibre(self, k: int) -> Floats:
         rows, columns = self._rows[k], self._columns[k]
         points = np.empty((len(rows), self._sizes[k], len(columns), len(self.bases)))
-        for axis, basis in enumerate(self.bases):
-            if axis < k:
-                points[..., axis] = basis.nodes[rows[:, axis], None, None]
-            else:
-                points[..., axis] = basis.nodes[:, None] if axis == k else basis.nodes[columns[:, axis - k - 1]]
+        points[..., :k] = self._nodes[rows + self._starts[:k]][:, None, None]
+        points[..., k] = self.bases[k].nodes[:, None]
+        points[..., k + 1 :] = self._nodes[columns + self._starts[k + 1 :]]
         return points.reshape(-1, len(self.bases))
 
     def fit(self, function: Callable[[int, Floats], Floats]) -> FunctionTrain:
@@ -95,7 +95,7 @@ class Cross:
                 if len(self._points) == k:
                     self._points.append(self._fibre(k))
                 values = function(k, self._points[k]).reshape(len(interface), -1)
-                rest = np.linalg.pinv(interface, rtol=1e-10) @ values
+                rest = np.linalg.lstsq(interface, np.eye(len(interface)), 1e-10)[0] @ values
                 if len(self._rows) > k + 1:
                     most = self._found[k]
             if k == last:
@@ -152,7 +152,7 @@ def cross(
     train = best.train
     for _ in range(sweeps):
         before = max(train.ranks, default=1)
-        extra = anywhere(bases, random, 2 * max(min(before, rank - before), 4))
+        extra = anywhere(bases, random, 2 * min(before + 1, 3 + before // 4))
         train = Cross(train, rank, tolerance / 4, extra).fit(counted)
         error = float(np.linalg.norm(train(fresh) - truth) / (np.linalg.norm(truth) + 1e-300))
         has_stalled = error > 0.9 * best.error and max(train.ranks, default=1) <= before

@@ -231,7 +231,7 @@ def regress(
 ) -> FunctionTrain:
     """From a first guess, with ranks up to `rank` that are chosen by cross-validation.
 
-    It fits at the full rank, rounds that more and more, and keeps what does best on the last samples, which it held out.
+    It fits at the full rank, rounds that more and more, and keeps what does best on the last samples, held out.
     """
     cut = len(samples.x) - len(samples.x) // _HELD_OUT
     seen, held = samples.take(slice(cut)), samples.take(slice(cut, None))

@@ -26,7 +26,7 @@ def evaluate_basis(
 ) -> int:
     """Write the functions that are not zero at x, and their slopes. Returns the index of the first.
 
-    A table begins with the ends of the pieces. Then come each piece's polynomials, or a Gaussian's width and the centres.
+    A table begins with the ends of the pieces. Then come their polynomials, or the Gaussians' width and centres.
     """
     piece, count = 0, pieces
     for _ in range(32):

@@ -124,10 +124,9 @@ class FunctionTrain:
 
     def rounded(self, tolerance: float, most: float = math.inf) -> "FunctionTrain":
         """With the lowest ranks, up to `most`, that keep the relative error in L² within `tolerance`."""
-        weighted = [np.sqrt(basis.quadrature[1])[:, None] * basis.matrix(basis.quadrature[0]) for basis in self.bases]
-        roots = [np.linalg.qr(matrix, mode="r") for matrix in weighted]
+        roots = [basis.root for basis in self.bases]
         cores = right_orthogonal(list(map(along, roots, self.cores)))
         for k in range(len(cores) - 1):
             columns, rest = truncated(cores[k].reshape(-1, cores[k].shape[2]), tolerance / len(cores) ** 0.5, most)
             cores[k], cores[k + 1] = columns.reshape(*cores[k].shape[:2], -1), np.tensordot(rest, cores[k + 1], 1)
-        return FunctionTrain(self.bases, [np.linalg.solve(root, core) for root, core in zip(roots, cores, strict=True)])
+        return FunctionTrain(self.bases, list(map(np.linalg.solve, roots, cores)))

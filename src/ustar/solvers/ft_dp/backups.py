@@ -50,12 +50,11 @@ def _back_up_rows(
         for row in range(block, min(block + 32, len(t))):
             u = found.controls[row]
             if improve:
-                found.values[row] = back_up(bellman, t[row], x[row], parameters[row], bellman.step, u, work)
-            if has_details or not improve:
-                found.values[row] = assess(
-                    bellman, t[row], x[row], parameters[row], bellman.step, u, work, has_details, work[len(u) :]
-                )
-                copy(work[len(u) :], found.details[row], found.details.shape[1])
+                back_up(bellman, t[row], x[row], parameters[row], bellman.step, u, work)
+            found.values[row] = assess(
+                bellman, t[row], x[row], parameters[row], bellman.step, u, work, has_details, work[len(u) :]
+            )
+            copy(work[len(u) :], found.details[row], found.details.shape[1])
 
 
 def back_up_all(

@@ -33,7 +33,7 @@ class Domain:
         cases = self._pool.draw(random, _PROBES)
         reached = (
             np.quantile(cases.x, [_TAIL, 1 - _TAIL], axis=0)
-            + [[-1], [1]] * np.tile(problem.state_scale, layout.agents) / 2
+            + np.array([[-1], [1]]) * np.tile(problem.state_scale, layout.agents) / 2
         )
         box = np.where(np.isfinite(ranges), ranges, reached)
         box[1] = np.maximum(box[1], box[0] + np.tile(problem.state_scale, layout.agents))
@@ -110,7 +110,7 @@ class Domain:
 
 
 def _pace(crossings: Floats, decays: Floats) -> float:
-    """The rate of the states that matter. One that dies out far sooner than the others move, as a lag does, does not."""
+    """The rate of the states that matter. One that dies out far sooner than the others move, a lag, does not."""
     rate = float(np.median(crossings.max(axis=1)))
     for k in np.argsort(-decays)[:-1]:
         slower = float(np.median(crossings[:, decays < decays[k]].max(axis=1, initial=0)))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from ustar.models.arrays import Floats
+from ustar.models.compiled.program import degree
 from ustar.models.policy.bellman import Backup, Bellman, Search, compiled_backup
 from ustar.models.policy.lookahead import Scheme, Terms
 from ustar.models.policy.policy import GuardedPlant, Policy
@@ -85,24 +86,30 @@ class Level:
         terms = Terms(
             domain.low - room,
             domain.high + room,
-            *slopes,
+            slopes[0],
+            slopes[1],
             spacing,
             np.array([_BREACH, _TRESPASS / domain.span]) * domain.cost,
         )
         bases = grid(domain, recipe.basis, recipe.nodes, None if recipe.scheme.is_chain else visited)
         return cls(plant, domain, recipe.scheme, bases, recipe.step, terms)
 
-    def for_runs(self, random: np.random.Generator) -> list["Level"]:
-        """The train may hold V, or its logarithm, which suits a steep V and never promises less than nothing."""
+    def for_runs(self, random: np.random.Generator) -> "Level":
+        """The train holds V's logarithm, which suits a steep V and never promises less than nothing.
+
+        It holds V itself under noise, where means are taken of it, and where polynomial costs give it a low rank.
+        """
         domain, starts = self.domain, scenarios.starts(self.plant, random, _VISITS)
         zero = self.bellman(FunctionTrain.constant(self.bases, 0.0), 1.0)
         rates = np.abs(back_up_all(zero, starts).values) / self.step / self.scheme.segments
         usual = float(np.median(rates)) * domain.span / 4 or domain.cost / 100
         terms = self.terms._replace(breach=np.array([_RUN_BREACH * usual, 0]))
-        problem = self.plant.problem
-        shifts = [_SHIFT * usual] * (domain.is_positive and not problem.is_noisy)
-        shifts += [math.nan] * (not (shifts and problem.equations.stops))
-        return [replace(self, terms=terms, shift=shift) for shift in shifts]
+        whole, problem = self.backup.graphs.whole, self.plant.problem
+        is_steep = bool(problem.equations.stops) or math.isinf(
+            degree(whole.running_cost + whole.terminal_cost, whole.x)
+        )
+        is_logged = is_steep and domain.is_positive and not problem.is_noisy
+        return replace(self, terms=terms, shift=_SHIFT * usual if is_logged else math.nan)
 
     @cached_property
     def backup(self) -> Backup:

@@ -59,16 +59,23 @@ def iterate_on_grid(
             bellman = level.bellman(value, precision)
             value = cross.fit(backed_up)
         now = value(probes)
-        errors = back_up_all(level.bellman(value, precision), domain.cases(probes)).values.clip(-ceiling, ceiling) - now
-        offset = 0.0
+        bellman, offset = level.bellman(value, precision), 0.0
+        errors = back_up_all(bellman, domain.cases(probes), deadline=deadline).values.clip(-ceiling, ceiling) - now
         if has_mode:
-            lowest = np.argsort(now)[: _PROBES // 16]
-            offset = (
-                errors[lowest].mean() / -math.expm1(-problem.discount * level.step)
-                if problem.discount
-                else -now[lowest[0]]
+            # At a node, where interpolation adds no error of its own.
+            lowest = np.array(
+                [
+                    [
+                        basis.nodes[basis.nearest(x)[0]]
+                        for basis, x in zip(level.bases, probes[now.argmin(), :, None], strict=True)
+                    ]
+                ]
             )
-            errors, value = errors - errors[lowest].mean(), (value + offset).rounded(1e-12, recipe.rank)
+            error = float(
+                (back_up_all(bellman, domain.cases(lowest)).values.clip(-ceiling, ceiling) - value(lowest))[0]
+            )
+            offset = error / -math.expm1(-problem.discount * level.step) if problem.discount else -float(now.min())
+            errors, value = errors - error, (value + offset).rounded(1e-12, recipe.rank)
         one, best = level.backup.operations(value)
         count = sum(len(cases.t) for cases, _ in kept.values())
         change = level.residual(now + offset - before, now + offset) / (1 + evaluations)

@@ -65,7 +65,7 @@ class _Runs:
     def _begin(self, bellman: Bellman) -> tuple[Cases, int]:
         """Where runs begin, and how many of the first are starts.
 
-        The minimiser tries controls that no run takes, and would find any hole in the fit there. So runs begin there too.
+        The minimiser tries controls that no run takes, and would find any hole in the fit there: so some begin there.
         """
         plant, domain, random, shock = self.level.plant, self.level.domain, self._random, self.level.plant.problem.shock
         count = _SAMPLES / self._length / (1 + _EXPLORING + _ROAMING)
@@ -129,7 +129,7 @@ class _Runs:
 
 
 def _weighted(level: Level, value: FunctionTrain, x: Floats, targets: Floats, worth: Floats, reach: Floats) -> Samples:
-    """A slope's error counts as over `reach`. Samples that the fit misses by far count less, as those on a ridge should."""
+    """A slope's error counts as over `reach`. Samples that the fit misses by far, as on a ridge, count less."""
     targets = level.written(targets)
     is_sound = (np.abs(targets) < 1e100).all(axis=1)
     x, targets = x[is_sound], targets[is_sound]

@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
@@ -30,11 +29,7 @@ _EVALUATIONS = 5  # of a policy, after each improvement
 _SETTLED, _SETTLED_EXACTLY = 0.003, 1e-4  # the change of an iterate
 _SOUND, _HOPELESS = 0.1, 1.0  # residuals of cross
 _FORETOLD, _UNBIASED = 0.03, 0.004  # a value this close to the cost needs no regression; and no correction
-_ROUNDS, _RACE, _PATIENCE = (
-    36,
-    9,
-    8,
-)  # of regression: the most; before the first trial; trials that it may lose in a row
+_ROUNDS, _FIRST_TRIAL, _PATIENCE = 36, 8, 8  # of regression; the last is the trials that it may lose in a row
 _ITERATING, _CHOOSING = 0.75, 0.9  # shares of the time by which these end
 _LOST = 1e-5  # of V, in rounding a whole grid
 
@@ -63,10 +58,11 @@ class _Stages:
         Returns the share of the work that is done.
         """
         found, visited, count = self.trials.best, self.domain.anywhere(self.random), len(self._grids)
-        share = 0.4 if self._may_regress and not self.finest.is_whole else 0.9
+        is_doubtful = self._may_regress and not (self.finest.is_whole or self._plant.problem.is_noisy)
+        share = 0.5 if is_doubtful else 0.9
         for k, chosen in enumerate(self._grids, 1):
             level, before = Level.of(self._plant, self.domain, chosen, visited, found if k > 1 else None), found
-            until = self._until(_ITERATING * share * 2.0 ** (k - count))
+            until = self._until(_ITERATING * share * (k / count) ** 0.5)
             for done, found in self._on_grid(level, before.value, chosen, visited, 2.0 ** (k - count), until):
                 yield _progress("iterating on a grid", share * (k - 1 + done) / count, found)
             if found is before:
@@ -120,28 +116,21 @@ class _Stages:
         return self.trials.best.residual > _SOUND if problem.is_noisy else not self.trials.bias < _FORETOLD
 
     def regression(self, begun: float) -> Iterator[Progress]:
-        """If the train may hold either V or its logarithm, both are tried for a few rounds."""
         fitter, best = quasi_newton if self._options.fit == "quasi-newton" else alternate, self.trials.best
-        guess, race, stage = best if best.residual < _HOPELESS else None, self.trials.rivals(), "iterating along runs"
-        rounds, found, spent, losses = iter(list[Iterate]()), None, 0.0, 0
+        level = Level.of(self._plant, self.domain, self._runs, None).for_runs(self.random)
+        guess, found, spent, losses = best if best.residual < _HOPELESS else None, None, 0.0, 0
+        rounds = iterate_on_runs(level, guess, self._runs, fitter, self.random, self._until(_ITERATING))
         with suppress(TimeoutError):
-            for level in Level.of(self._plant, self.domain, self._runs, None).for_runs(self.random):
-                own = iterate_on_runs(level, guess, self._runs, fitter, self.random, self._until(_ITERATING))
-                for found in islice(own, _RACE):
-                    yield _progress(stage, begun, found)
-                rounds, found = own if found and race.offer(found) else rounds, None
-            for count, found in enumerate(rounds, _RACE + 1):
+            for count, found in enumerate(rounds, 1):
                 spent += found.operations * SECONDS_PER_OPERATION
                 done = min(max(spent / _RUN_SECONDS, count / _ROUNDS), 1)
-                yield _progress(stage, begun + (1 - begun) * done, found)
-                if count % 2 == 0:
-                    losses, found = 0 if race.offer(found) else losses + 1, None
+                yield _progress("iterating along runs", begun + (1 - begun) * done, found)
+                if count >= _FIRST_TRIAL and count % 2 == 0:
+                    losses, found = 0 if self.trials.offer(found, wins_ties=False) else losses + 1, None
                 if done == 1 or losses >= _PATIENCE:
                     break
         if found:
-            race.offer(found)
-        if race.best is not best:
-            self.trials.offer(race.best, wins_ties=False)
+            self.trials.offer(found, wins_ties=False)
 
 
 def _progress(stage: str, fraction: float, found: Iterate) -> Progress:

@@ -1,6 +1,5 @@
 """The choice among iterates, by what they cost in closed loop."""
 
-import copy
 import math
 
 import numpy as np
@@ -37,13 +36,6 @@ class Trials:
         if wins := self._choice.consider(found.level.policy(found.value, self.span, step), wins_ties):
             self.best, self._step = found, step or found.level.step
         return wins
-
-    def rivals(self) -> "Trials":
-        """Trials on the same cases, with nothing offered yet."""
-        twin = copy.copy(self)
-        twin._choice = copy.copy(self._choice)
-        twin._choice.policy = None
-        return twin
 
     @property
     def bias(self) -> float:

@@ -13,6 +13,7 @@ from ustar.models.compiled.clock import clock
 from ustar.models.compiled.program import operations
 from ustar.models.integrators import euler
 from ustar.models.problem import Problem
+from ustar.models.problem.equations import Symbols
 from ustar.solvers.trajectory.ilqr import CORNER, FEASIBLE, Effort, optimise
 from ustar.solvers.trajectory.passes import Path
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, PENALTY, Ending, System
@@ -105,11 +106,15 @@ def systems_of(problem: Problem) -> list[System]:
     return [System.of(problem, ending) for ending in [*endings, *[None] * (not problem.must_stop)]]
 
 
+def curvature_work(dynamics: ca.SX, symbols: Symbols) -> float:
+    """About how many operations the second derivatives of the dynamics take."""
+    z = ca.vertcat(symbols.x, symbols.u)
+    return float(operations(dynamics) * min(z.numel(), (ca.jacobian_sparsity(dynamics, z).nnz() / z.numel()) ** 2))
+
+
 def transcribe(system: System, problem: Problem, step: float) -> Transcription:
     """In steps of at most `step`."""
-    z = ca.vertcat(system.symbols.x, system.symbols.u)
-    coupling = min(z.numel(), (ca.jacobian_sparsity(system.dynamics, z).nnz() / z.numel()) ** 2)
-    if operations(system.dynamics) * coupling > _RUNGE_KUTTA_WORK:
+    if curvature_work(system.dynamics, system.symbols) > _RUNGE_KUTTA_WORK:
         return Transcription(system, method=euler)
     return Transcription(system, min(least_steps(problem, step), _MOST_SUBSTEPS))
 

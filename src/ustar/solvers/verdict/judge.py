@@ -76,7 +76,7 @@ def judge(
     """With as many cases as should fit in `seconds`, up to `runs`. Without `runs`, also calibrates the trust."""
     began, random = clock(), np.random.default_rng([seed, 2 if runs is None else 3])
     report(0.0)
-    optimum, rivals = Optimum(policy, seconds), baselines(policy, began + (deadline - began) / 4)
+    optimum, rivals = Optimum(policy, seconds, deadline), baselines(policy, began + (deadline - began) / 4)
     count = min(_count(policy, optimum, seconds, deadline), runs or _MOST)
     drawn = draw_cases(policy, random, count, count, 0 if runs else count // 4)
     cases, group = Cases.join(*drawn), np.repeat(np.arange(3), [len(part.t) for part in drawn])

@@ -7,26 +7,37 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.policy.policy import Policy
+from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Runs
 from ustar.solvers.baselines.lqr import lqr_policy
 from ustar.solvers.baselines.options import ILQR, LQR
 from ustar.solvers.interface import SolverError
-from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.planner import Planner, curvature_work
 from ustar.solvers.trajectory.tracking import checked_cost, guess_from, origin_of
 
 _STEPS, _GUESSES, _FEWEST_GUESSES = 100, 8, 3
 _POLISH = 2  # rough solves that the last, finer one costs
 _FEWEST_CASES = 27
+_COMPILING = 2e-4  # seconds for each operation
+
+
+def _can_compile(problem: Problem, deadline: float) -> bool:
+    """Compiling cannot be cut short, so it is not begun where it would take long and end late."""
+    seconds = _COMPILING * curvature_work(problem.equations.dynamics, problem.equations.symbols)
+    return seconds < max(deadline - clock(), 1)
 
 
 class Optimum:
     """`seconds` is the estimate for one case. With no `planner` there is no reference, and `note` says why."""
 
-    def __init__(self, policy: Policy, budget: float) -> None:
+    def __init__(self, policy: Policy, budget: float, deadline: float = math.inf) -> None:
         self._policy, self.seconds = policy, 0.0
         self.planner: Planner | None = None
         if faults := ILQR.check(policy.problem):
             self.note = f"none: {faults[0].detail}"
+            return
+        if not _can_compile(policy.problem, deadline):
+            self.note = "none: the time limit left no time to compile iLQR; evaluate the version for one"
             return
         planner = Planner.of(policy.problem, policy.span, _STEPS)
         each = planner.seconds
@@ -78,7 +89,9 @@ def baselines(policy: Policy, deadline: float) -> dict[str, Policy]:
     tensors |= {"times": np.arange(2.0), "defaults": problem.default_parameters}
     tensors["controls"] = np.tile(problem.layout.idle_control, (2, problem.layout.agents))
     found = {"zero_control": Policy(policy.plant, "plan", tensors, policy.hold, policy.span)}
+    if LQR.check(problem) or not _can_compile(problem, deadline):
+        return found
     try:
-        return found if LQR.check(problem) else found | {"lqr": lqr_policy(policy.plant, 0, deadline)}
+        return found | {"lqr": lqr_policy(policy.plant, 0, deadline)}
     except SolverError:
         return found
