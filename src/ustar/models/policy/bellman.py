@@ -70,22 +70,17 @@ class Backup:
         is_curved = bool(np.diag(bends).max() > 0)
         bends = np.asarray(np.kron(np.eye(copies), bends), float)
         bends = definite(bends, self._limits[0, 2]) if is_curved else 0 * bends
-        is_plain = (
-            degree(ca.vertcat(whole.dynamics, whole.noise), whole.u) <= 1 and degree(whole.running_cost, whole.u) <= 2
-        )
-        scan = (
-            (2 if is_plain and not problem.has_constraints else 4)
-            if len(self._first) <= _SCANNED_UP_TO
-            else 2 * (not is_curved)
-        )
+        is_affine = degree(ca.vertcat(whole.dynamics, whole.noise), whole.u) <= 1
+        is_plain = is_affine and degree(whole.running_cost, whole.u) <= 2 and not problem.has_constraints
+        scan = (2 if is_plain else 4) if len(self._first) <= _SCANNED_UP_TO else 2 * (not is_curved)
         self.search = Search(bends.ravel(), scan, 8 + 2 * len(self._first), _PRECISION)
 
     def over(self, train: FunctionTrain, shift: float, step: float, terms: Terms, search: Search) -> Bellman:
         count, outcomes, axes = len(self._first), int(self.graphs.weights.numel()), len(train.bases)
         scratch = 2 * count**2 + 11 * count + 2 * outcomes * (axes + 1) + 1 + train.packed.scratch
+        timing = step, self.graphs.problem.horizon, self.graphs.scheme.segments
         fixed = *self.functions, outcomes, self._limits, self._first
-        times: tuple[float, int] = self.graphs.problem.horizon, self.graphs.scheme.segments
-        return Bellman(train.packed, shift, step, *times, np.concatenate(terms), *fixed, search, scratch)
+        return Bellman(train.packed, shift, *timing, np.concatenate(terms), *fixed, search, scratch)
 
     def operations(self, train: FunctionTrain) -> tuple[int, int]:
         """About how many it takes to find Q for given controls, and to find the best controls."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from ustar.models.arrays import Floats
@@ -152,7 +152,9 @@ def alternate(train: FunctionTrain, samples: Samples, sweeps: int, smoothness: f
             bends = np.kron(np.eye(shape[0]), np.kron(_roughness(axis.basis), np.eye(shape[2])))
             matrix += usual * (smoothness * bends + _PROXIMITY * identity)
             side = axis.pulled(left, right, pulls[:, 0], pulls[:, k + 1]) + usual * _PROXIMITY * cores[k]
-            cores[k] = solve(matrix, side.ravel(), assume_a="pos", check_finite=False).reshape(shape)
+            cores[k] = cho_solve(cho_factor(matrix, check_finite=False), side.ravel(), check_finite=False).reshape(
+                shape
+            )
             if k < len(cores) - 1:
                 q, r = np.linalg.qr(cores[k].reshape(-1, shape[2]))
                 cores[k], cores[k + 1] = q.reshape(*shape[:2], -1), np.tensordot(r, cores[k + 1], 1)

@@ -129,4 +129,6 @@ class FunctionTrain:
         for k in range(len(cores) - 1):
             columns, rest = truncated(cores[k].reshape(-1, cores[k].shape[2]), tolerance / len(cores) ** 0.5, most)
             cores[k], cores[k + 1] = columns.reshape(*cores[k].shape[:2], -1), np.tensordot(rest, cores[k + 1], 1)
-        return FunctionTrain(self.bases, list(map(np.linalg.solve, roots, cores)))
+        return FunctionTrain(
+            self.bases, [np.asarray(np.linalg.solve(*pair)) for pair in zip(roots, cores, strict=True)]
+        )

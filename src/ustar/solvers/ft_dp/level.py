@@ -120,13 +120,15 @@ class Level:
         """For each axis with constant noise, the matrix that takes a core to its mean after one step's noise."""
         places, weights = np.polynomial.hermite_e.hermegauss(21)
         deviations = np.pad(self.backup.graphs.steady_noise, (0, len(self.bases))) * self.step**0.5
-        matrices: list[Floats | None] = []
-        for axis, basis in zip(self.domain.order, self.bases, strict=True):
-            low, high = self.terms.low[axis], self.terms.high[axis]
-            x = (basis.nodes[:, None] + deviations[axis] * places).ravel()
-            found = basis.matrix(low + (x - low) % (high - low) if basis.wraps else x.clip(low, high))
-            means = weights / weights.sum() @ found.reshape(basis.size, len(places), -1)
-            matrices.append(basis.interpolation @ means if deviations[axis] else None)
+        matrices: list[Floats | None] = [None] * len(self.bases)
+        for k, (axis, basis) in enumerate(zip(self.domain.order, self.bases, strict=True)):
+            if deviations[axis]:
+                low, high = self.terms.low[axis], self.terms.high[axis]
+                x = (basis.nodes[:, None] + deviations[axis] * places).ravel()
+                found = basis.matrix(low + (x - low) % (high - low) if basis.wraps else x.clip(low, high))
+                matrices[k] = basis.interpolation @ (
+                    weights / weights.sum() @ found.reshape(basis.size, len(places), -1)
+                )
         return matrices
 
     def expected(self, value: FunctionTrain) -> FunctionTrain:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ustar.models.arrays import Floats
+from ustar.models.policy.bellman import Bellman
 from ustar.models.simulation import Cases
 from ustar.models.trains.cross import Cross, anywhere
 from ustar.models.trains.train import FunctionTrain
@@ -14,7 +15,16 @@ from ustar.solvers.ft_dp.level import Iterate, Level
 from ustar.solvers.ft_dp.recipe import EXTRA_FIBRES, Recipe
 
 _PROBES, _TOLERANCE, _PRECISION = 512, 1e-4, 0.02
+_CEILING = 1e4  # usual costs
 _SEEN = 0.7  # the share of the extra fibres that pass through visited states
+
+
+def _errors(level: Level, bellman: Bellman, value: FunctionTrain, points: Floats, deadline: float) -> Floats:
+    values, ceiling = (
+        back_up_all(bellman, level.domain.cases(points), deadline=deadline).values,
+        _CEILING * level.domain.cost,
+    )
+    return np.asarray(values.clip(-ceiling, ceiling) - value(points))
 
 
 def iterate_on_grid(
@@ -28,10 +38,9 @@ def iterate_on_grid(
 ) -> Iterator[Iterate]:
     """Each improvement of the controls is followed by `evaluations` backups with them. Raises `TimeoutError`."""
     domain, problem = level.domain, level.plant.problem
-    ceiling, kept = 1e4 * domain.cost, dict[int, tuple[Cases, Floats]]()
+    ceiling, kept = _CEILING * domain.cost, dict[int, tuple[Cases, Floats]]()
     # With no end, adding a constant to V changes no control, and iteration would be slowest to find that constant.
     has_mode = math.isinf(problem.horizon) and not problem.equations.stops
-
     floor = 0.0 if domain.is_positive and not has_mode else -ceiling
     # The minimiser exploits what a fit leaves out, so where the whole grid is known nothing is.
     tolerance, precision = (1e-8, 1e-5) if recipe.is_exact else (1e-8 if recipe.is_whole else _TOLERANCE, _PRECISION)
@@ -50,9 +59,8 @@ def iterate_on_grid(
     probes = visited[random.integers(len(visited), size=_PROBES)]
     while True:
         extra = anywhere(level.bases, random, 2 * EXTRA_FIBRES)
-        extra = np.where(
-            random.random((len(extra), 1)) < _SEEN, visited[random.integers(len(visited), size=len(extra))], extra
-        )
+        is_seen = random.random((len(extra), 1)) < _SEEN
+        extra = np.where(is_seen, visited[random.integers(len(visited), size=len(extra))], extra)
         cross, before = Cross(value, recipe.rank, tolerance, extra), value(probes)
         earlier, kept = kept if cross.is_whole else {}, {}
         for _ in range(1 + evaluations):
@@ -60,20 +68,12 @@ def iterate_on_grid(
             value = cross.fit(backed_up)
         now = value(probes)
         bellman, offset = level.bellman(value, precision), 0.0
-        errors = back_up_all(bellman, domain.cases(probes), deadline=deadline).values.clip(-ceiling, ceiling) - now
+        errors = _errors(level, bellman, value, probes, deadline)
         if has_mode:
             # At a node, where interpolation adds no error of its own.
-            lowest = np.array(
-                [
-                    [
-                        basis.nodes[basis.nearest(x)[0]]
-                        for basis, x in zip(level.bases, probes[now.argmin(), :, None], strict=True)
-                    ]
-                ]
-            )
-            error = float(
-                (back_up_all(bellman, domain.cases(lowest)).values.clip(-ceiling, ceiling) - value(lowest))[0]
-            )
+            lowest = zip(level.bases, probes[now.argmin(), :, None], strict=True)
+            node = np.column_stack([basis.nodes[basis.nearest(x)] for basis, x in lowest])
+            error = float(_errors(level, bellman, value, node, deadline)[0])
             offset = error / -math.expm1(-problem.discount * level.step) if problem.discount else -float(now.min())
             errors, value = errors - error, (value + offset).rounded(1e-12, recipe.rank)
         one, best = level.backup.operations(value)

@@ -4,6 +4,7 @@ Each state gets a target for V and its gradient: its own backup, corrected by ho
 the run differ from V, as in TD(λ). The control is a minimiser, so the gradient need not pass through it.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,13 +43,8 @@ class _Step(NamedTuple):
 
 class _Runs:
     def __init__(self, level: Level, random: np.random.Generator, deadline: float) -> None:
-        self.level, self._random, self._deadline, domain, graphs = (
-            level,
-            random,
-            deadline,
-            level.domain,
-            level.backup.graphs,
-        )
+        self.level, self._random, self._deadline = level, random, deadline
+        domain, graphs = level.domain, level.backup.graphs
         axes = ca.vertcat(graphs.whole.x, graphs.whole.parameters, *[graphs.whole.t] * domain.is_timed)
         further, slopes = graphs.pullback(axes[list(domain.order)])
         self._slopes = Native.of(graphs.arguments + further, [slopes], True)
@@ -146,22 +142,14 @@ def iterate_on_runs(
     level: Level, guess: Iterate | None, recipe: Recipe, fitter: Fitter, random: np.random.Generator, deadline: float
 ) -> Iterator[Iterate]:
     """From the value of a `guess`, or else from none. Raises `TimeoutError` at the deadline."""
-    value, domain, memory = (
-        FunctionTrain.constant(level.bases, 0.0 if math.isnan(level.shift) else math.log(level.shift)),
-        level.domain,
-        list[Samples](),
-    )
-    runs = _Runs(level, random, deadline)
+    domain, runs, memory = level.domain, _Runs(level, random, deadline), list[Samples]()
+    value = FunctionTrain.constant(level.bases, 0.0 if math.isnan(level.shift) else math.log(level.shift))
     if guess:
         x = guess.level.visits(guess.value, 4 * domain.span, random, deadline)
         x = domain.inside(x + np.std(x, axis=0) / 4 * random.standard_normal(x.shape))
-        value = fitter(
-            widened(value, min(recipe.rank, 4), random),
-            _weighted(level, value, x, guess.level.read(guess.value, x), np.ones(len(x)), runs.reach),
-            4,
-            _SMOOTHNESS,
-        )
-    for count in range(1 << 30):
+        known = _weighted(level, value, x, guess.level.read(guess.value, x), np.ones(len(x)), runs.reach)
+        value = fitter(widened(value, min(recipe.rank, 4), random), known, 4, _SMOOTHNESS)
+    for count in itertools.count():
         is_settled = count >= _SETTLED
         samples, residual = runs.samples(value, _TRACES[is_settled], _JITTERS[is_settled])
         if len(samples.x) < _SAMPLES / 10:

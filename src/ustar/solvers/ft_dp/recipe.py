@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ustar.models.policy.lookahead import Scheme
-from ustar.models.policy.train_law import MOST_DENSE_NODES, MOST_SUBSTEPS
+from ustar.models.policy.train_law import MOST_SUBSTEPS
 from ustar.models.trains.bases import Kind
 from ustar.models.trains.cross import fibre_points
 from ustar.solvers import features
@@ -12,12 +12,10 @@ from ustar.solvers.ft_dp.domain import Domain
 from ustar.solvers.ft_dp.options import WHOLE_AXES, TrainOptions
 
 _WHOLE_GRIDS = {1: 256, 2: 128, 3: 40}  # nodes, for so many axes
-_NODES, _RANK, _FEWEST_NODES, _DENSE_NODES = 32, 12, 8, 16
+_NODES, _RANK, _FEWEST_NODES, _DENSE_NODES, _SLOW_NODES = 32, 12, 8, 16, 64
 EXTRA_FIBRES = 6
-_USUAL_POINTS, _MOST_NUMBERS = (
-    45_000,
-    30_000_000,
-)  # in one sweep of cross, by default; in its points, whatever the options
+_USUAL_POINTS = 45_000  # in one sweep of cross
+_MOST_NUMBERS = 30_000_000  # in those points, whatever the options
 _STRIDE, _RUN_STRIDE = 0.025, 0.09  # of the box, in one step: on a grid of 20 nodes; along runs
 _LEAST_STEPS = 16  # in a horizon, or in the time of the discount
 _STEP_RATE = 1.2  # the plant's fastest rate times a Runge-Kutta step
@@ -54,44 +52,38 @@ def _longest_step(domain: Domain) -> float:
     return min(domain.problem.horizon, 1 / (domain.problem.discount + 1e-300)) / _LEAST_STEPS
 
 
+def _finest_nodes(domain: Domain, options: TrainOptions, basis: Kind) -> int:
+    axes, has_parameters = len(domain.order), bool(domain.problem.layout.parameters.size)
+    if basis not in ("linear", "spline"):
+        return _DENSE_NODES
+    if axes > WHOLE_AXES:
+        count = (options.rank or _RANK) + EXTRA_FIBRES
+        return max(n for n in range(_NODES + 1) if n <= 12 or fibre_points([n] * axes, count) <= _USUAL_POINTS)
+    if basis == "spline" or options.backup == "markov-chain":
+        return min(_WHOLE_GRIDS[axes], _SLOW_NODES)
+    return _SLOW_NODES if has_parameters and axes == WHOLE_AXES else _WHOLE_GRIDS[axes]
+
+
 def on_grids(domain: Domain, options: TrainOptions) -> list[Recipe]:
     """From coarse to fine."""
-    axes, is_chain = len(domain.order), options.backup == "markov-chain"
-    is_exact = features.is_exact_for_riccati(domain.problem) and not (is_chain or options.basis or options.nodes)
-    basis = options.basis or ("legendre" if is_exact else "linear")
-    first = len(domain.problem.x_names)
-    parameters = range(
-        first, first + domain.problem.layout.parameters.size
-    )  # V is smooth in these, and they stand still
-    nodes = (
-        _WHOLE_GRIDS.get(axes, _NODES) * (8 if parameters and axes == WHOLE_AXES else 5) // 5
-        if basis in ("linear", "spline")
-        else _DENSE_NODES
-    )
-    nodes = options.nodes or (min(nodes, MOST_DENSE_NODES) if is_chain or basis != "linear" else nodes)
-    rank = options.rank or (nodes if axes in _WHOLE_GRIDS else _RANK)
-    while (
-        not (options.nodes or axes in _WHOLE_GRIDS)
-        and nodes > 12
-        and fibre_points([nodes] * axes, rank + EXTRA_FIBRES) > _USUAL_POINTS
-    ):
-        nodes -= 1
-    scheme, finest = Scheme(domain.order, 1, 1, is_chain), _STRIDE / domain.rate * (20 / max(nodes, 20)) ** 0.3
-    finest = options.step or min(finest, _longest_step(domain))
+    problem, axes, is_chain = domain.problem, len(domain.order), options.backup == "markov-chain"
+    is_exact = features.is_exact_for_riccati(problem) and not (is_chain or options.basis or options.nodes)
+    basis, scheme = options.basis or ("legendre" if is_exact else "linear"), Scheme(domain.order, 1, 1, is_chain)
+    nodes = options.nodes or _finest_nodes(domain, options, basis)
+    finest = options.step or min(_STRIDE / domain.rate * (20 / max(nodes, 20)) ** 0.3, _longest_step(domain))
     if is_exact:
-        sizes = [2 * _NODES if domain.is_timed and axis == axes - 1 else 3 for axis in domain.order]
-        recipe = Recipe(basis, sizes, options.rank or (axes // 2 + 2) * (1 + 2 * domain.is_timed), 0, scheme, True)
-        return [
-            _stepped(domain, _bounded(recipe), finest * factor, domain.fastest) for factor in (4, 1)[-options.levels :]
-        ]
-    recipes = []
+        sizes = [_SLOW_NODES if domain.is_timed and axis == axes - 1 else 3 for axis in domain.order]
+        rank = options.rank or (axes // 2 + 2) * (1 + 2 * domain.is_timed)
+        recipe = _bounded(Recipe(basis, sizes, rank, 0, scheme, is_exact))
+        return [_stepped(domain, recipe, finest * factor, domain.fastest) for factor in (4, 1)[-options.levels :]]
+    # V is smooth in the parameters, and they stand still, so they need few nodes.
+    few = [len(problem.x_names) <= axis < axes - domain.is_timed and not options.nodes for axis in domain.order]
+    rank, recipes = options.rank or (nodes if axes <= WHOLE_AXES else _RANK), []
     for level in reversed(range(options.levels)):
-        coarseness = (2.0 if axes < 3 else 1.5) ** level
+        coarseness = (2.0 if axes < WHOLE_AXES else 1.5) ** level
         size = min(max(round(nodes / coarseness), _FEWEST_NODES), nodes)
-        sizes = [
-            max(size // 4, min(size, 6)) if axis in parameters and not options.nodes else size for axis in domain.order
-        ]
-        lower = min(rank, size) if axes in _WHOLE_GRIDS else max(round(rank / coarseness**0.7), min(rank, 4))
+        sizes = [max(size // 4, min(size, 6)) if is_few else size for is_few in few]
+        lower = min(rank, size) if axes <= WHOLE_AXES else max(round(rank / coarseness**0.7), min(rank, 4))
         recipe = _bounded(Recipe(basis, sizes, lower, 0, scheme))
         recipes.append(_stepped(domain, recipe, finest * coarseness**0.75, domain.fastest))
     return recipes

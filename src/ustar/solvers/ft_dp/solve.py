@@ -109,6 +109,8 @@ class _Stages:
     @property
     def needs_regression(self) -> bool:
         problem = self._plant.problem
+        if clock() > self._until(_ITERATING):
+            return False
         if self._options.fit or not self._may_regress:
             return self._may_regress
         if self.finest.is_whole and (problem.is_noisy or problem.equations.stops or problem.has_constraints):
@@ -116,21 +118,22 @@ class _Stages:
         return self.trials.best.residual > _SOUND if problem.is_noisy else not self.trials.bias < _FORETOLD
 
     def regression(self, begun: float) -> Iterator[Progress]:
+        """Under noise, an iterate must beat the one from cross beyond chance."""
         fitter, best = quasi_newton if self._options.fit == "quasi-newton" else alternate, self.trials.best
         level = Level.of(self._plant, self.domain, self._runs, None).for_runs(self.random)
         guess, found, spent, losses = best if best.residual < _HOPELESS else None, None, 0.0, 0
         rounds = iterate_on_runs(level, guess, self._runs, fitter, self.random, self._until(_ITERATING))
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, np.linalg.LinAlgError):
             for count, found in enumerate(rounds, 1):
                 spent += found.operations * SECONDS_PER_OPERATION
                 done = min(max(spent / _RUN_SECONDS, count / _ROUNDS), 1)
                 yield _progress("iterating along runs", begun + (1 - begun) * done, found)
                 if count >= _FIRST_TRIAL and count % 2 == 0:
-                    losses, found = 0 if self.trials.offer(found, wins_ties=False) else losses + 1, None
+                    losses, found = 0 if self.trials.offer(found, self.trials.best is not best) else losses + 1, None
                 if done == 1 or losses >= _PATIENCE:
                     break
         if found:
-            self.trials.offer(found, wins_ties=False)
+            self.trials.offer(found, self.trials.best is not best)
 
 
 def _progress(stage: str, fraction: float, found: Iterate) -> Progress:
