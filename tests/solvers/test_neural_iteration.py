@@ -95,9 +95,9 @@ def test_a_swing_is_found_in_both_directions():
         example("pendulum").document,
         horizon=2,
         controls=[{"name": "torque", "bounds": [-4, 4]}],
-        start={"mean": ["pi", 0], "std": 0.4},
+        start={"mean": ["pi", 0], "std": [0.6, 1]},
     )
-    policy = last_policy(built, "neural-hjb", steps=120, batch=32, width=32, layers=2)
+    policy = last_policy(built, "neural-hjb", steps=200, batch=32, width=32, layers=2)
     begun, planner = cases(0, [[2.6, 0], [-2.6, 0]]), Planner.of(built, 2, 100)
     optimum = planner.best(origin_of(begun, 0), 12, np.random.default_rng(0)).cost
     assert policy.simulate(begun, Conditions(policy.hold, built.step)).cost == pytest.approx([optimum] * 2, rel=0.15)

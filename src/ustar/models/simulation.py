@@ -122,7 +122,11 @@ def simulate(compiled: CompiledPlant, controller: Any, cases: Cases, conditions:
     t[:, 0], x[:, 0] = cases.t, cases.x
     outcomes = np.zeros((count, 6))
     seeds = np.random.SeedSequence(c.seed).generate_state(count).astype(np.int64)
-    timing = _Timing(c.hold, c.step, c.duration, c.delay, bool(c.noise and plant.noise), c.deadline, c.shocks)
+    # An integer among these would have the kernel compiled once more.
+    hold, step, duration, delay, deadline = map(float, (c.hold, c.step, c.duration, c.delay, c.deadline))
+    timing = _Timing(
+        hold, step, duration, delay, bool(c.noise and plant.noise), deadline, np.ascontiguousarray(c.shocks, float)
+    )
     idle = np.tile(compiled.problem.layout.idle_control, plant.agents)
 
     def run(rows: slice) -> None:

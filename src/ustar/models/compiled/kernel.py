@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import UserWideCacheLocator
 from numba.extending import intrinsic, overload, register_jitable
 
 from ustar.models.arrays import Floats
@@ -27,7 +28,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "cont
 
 @cache
 def _cache_folder() -> str:
-    """A folder for this version of the kernels and what they import, since numba watches only the entry's file."""
+    """A folder for this version of the kernels and what they import."""
     digest = hashlib.sha256()
     package = Path(__file__).parents[2]
     patterns = "models/**/*.py", "solvers/trajectory/*.py", "solvers/ft_dp/backups.py"
@@ -35,6 +36,13 @@ def _cache_folder() -> str:
         digest.update(path.read_bytes())
     home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(home, "ustar", digest.hexdigest()[:16])
+
+
+class ByContent(UserWideCacheLocator):  # type: ignore[misc]
+    """Numba's own cache watches only the entry's file, and is of no use to the same code in another place."""
+
+    def get_cache_path(self) -> str:
+        return _cache_folder()
 
 
 def kernel(function: Function) -> Function:
@@ -49,11 +57,11 @@ def inlined(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL."""
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
+    theirs, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}.ByContent"
     try:
         dispatcher = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     finally:
-        numba.config.CACHE_DIR = theirs
+        numba.config.CACHE_LOCATOR_CLASSES = theirs
     compile_now = dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:

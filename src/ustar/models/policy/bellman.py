@@ -78,9 +78,9 @@ class Backup:
     def over(self, train: FunctionTrain, shift: float, step: float, terms: Terms, search: Search) -> Bellman:
         count, outcomes, axes = len(self._first), int(self.graphs.weights.numel()), len(train.bases)
         scratch = 2 * count**2 + 11 * count + 2 * outcomes * (axes + 1) + 1 + train.packed.scratch
-        timing = step, self.graphs.problem.horizon, self.graphs.scheme.segments
+        horizon, segments, flat = self.graphs.problem.horizon, self.graphs.scheme.segments, np.concatenate(terms)
         fixed = *self.functions, outcomes, self._limits, self._first
-        return Bellman(train.packed, shift, *timing, np.concatenate(terms), *fixed, search, scratch)
+        return Bellman(train.packed, shift, step, horizon, segments, flat, *fixed, search, scratch)
 
     def operations(self, train: FunctionTrain) -> tuple[int, int]:
         """About how many it takes to find Q for given controls, and to find the best controls."""

@@ -147,7 +147,7 @@ class Planner:
     def __init__(
         self, problem: Problem, span: float, steps: int, transcriptions: Sequence[Transcription], rough_steps: int = 0
     ) -> None:
-        self.problem, self.span, self.steps, self.transcriptions = problem, span, steps, transcriptions
+        self.problem, self.span, self.steps, self.transcriptions = problem, float(span), steps, transcriptions
         self.rough_steps, self.corner = rough_steps or _rough_steps(problem, span, steps), CORNER
 
     @classmethod
