@@ -160,3 +160,15 @@ def stiffness(problem: Problem) -> Iterator[Fault]:
             "/horizon",
             f"a horizon of {count:.3g} times the plant's fastest time constant; the limit is {_MOST_TIME_CONSTANTS}",
         )
+
+
+# What every solver that learns a value function refuses.
+BEYOND_VALUE_FUNCTIONS = (
+    endless_clock,
+    endless_noise,
+    free_controls,
+    controls_in_pair_cost,
+    game,
+    stiffness,
+    heavy_derivatives,
+)

@@ -34,9 +34,8 @@ class Best:
         costs = None
         if self.policy:
             costs, problem = self._score(candidate), candidate.problem
-            if not (
-                is_no_worse(problem, costs, self.costs) if wins_ties else not is_no_worse(problem, self.costs, costs)
-            ):
+            wins = is_no_worse(problem, costs, self.costs) if wins_ties else not is_no_worse(problem, self.costs, costs)
+            if not wins:
                 return False
         self.policy, self._costs = candidate, costs
         return True

@@ -65,17 +65,7 @@ def suits_a_grid(problem: Problem) -> bool:
 FT_DP = Solver(
     "ft-dp",
     TrainOptions,
-    features.refusals(
-        "ft-dp",
-        features.endless_clock,
-        features.endless_noise,
-        features.free_controls,
-        features.controls_in_pair_cost,
-        features.game,
-        features.stiffness,
-        features.heavy_derivatives,
-        _size,
-    ),
+    features.refusals("ft-dp", *features.BEYOND_VALUE_FUNCTIONS, _size),
     "ustar.solvers.ft_dp.solve:solve",
     verdict_seconds=lambda problem: 4.0,
 )

@@ -97,10 +97,8 @@ class _Stages:
                 done = min(max(spent / _GRID_SECONDS / portion, sweeps / _GRID_SWEEPS) / patience, 1)
                 yield done, found
                 # New fibres keep the iterates of cross moving a little, however long it goes on.
-                least, stalled = (
-                    min(least, found.change),
-                    0 if found.change < 0.9 * least else stalled + 1 + evaluations,
-                )
+                stalled = 0 if found.change < 0.9 * least else stalled + 1 + evaluations
+                least = min(least, found.change)
                 has_stalled = not chosen.is_whole and stalled > max(self.domain.span / level.step, _STALL)
                 is_settled = found.change < (_SETTLED_EXACTLY if chosen.is_exact else _SETTLED) and sweeps > _STALL / 2
                 if done == 1 or is_settled or has_stalled:

@@ -125,17 +125,7 @@ def _hard_controls(problem: Problem) -> Iterator[Fault]:
 NEURAL_HJB = Solver(
     "neural-hjb",
     NeuralOptions,
-    features.refusals(
-        "neural-hjb",
-        features.endless_clock,
-        features.endless_noise,
-        features.free_controls,
-        features.controls_in_pair_cost,
-        features.game,
-        features.stiffness,
-        features.heavy_derivatives,
-        _hard_controls,
-    ),
+    features.refusals("neural-hjb", *features.BEYOND_VALUE_FUNCTIONS, _hard_controls),
     "ustar.solvers.neural_hjb.training:solve",
     verdict_seconds=lambda problem: 24.0 if shares_weights(problem) else 5.0,
 )
