@@ -1,58 +1,114 @@
-"""A real `ustar serve`, with its worker, on a free loopback port."""
+"""Real `ustar serve` and `ustar worker` processes, on a free loopback port."""
 
-import os
+import json
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
+import uuid
+from contextlib import suppress
+from functools import cache
 
 import httpx
+import psutil
 
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("USTAR_")}
+from tests.app.backends import until
+from tests.helpers import SLIDER
+from ustar.models.examples import examples
+
 ENDLESS = {"solver": "neural-hjb", "options": {"steps": 10**7}}
-
-
-def until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.05)
-    return found
-
-
-def children(pid):
-    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False).stdout
-    return [int(child) for child in listed.split()]
+QUICK = {"solver": "lqr", "options": {"time_limit": 0.05}}
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False).stdout
-    return state.strip()[:1] not in ("", "Z")
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
-class Server:
-    def __init__(self, folder: Path):
-        self.folder = folder
+def ustar(backend, *arguments, **variables):
+    """Run a command to its end."""
+    command = [sys.executable, "-P", "-m", "ustar", *map(str, arguments)]
+    return subprocess.run(
+        command, env=backend.environment | variables, capture_output=True, text=True, check=False, timeout=200
+    )
+
+
+class Running:
+    """A command. `prelude` is Python that runs first in its process, to plant a fault."""
+
+    def __init__(self, backend, *arguments, prelude="", **variables):
+        self.backend, self.folder, self.environment = backend, backend.folder, backend.environment | variables
+        self._log = backend.folder / f"{arguments[0]}-{uuid.uuid4().hex[:6]}.log"
+        command = [sys.executable, "-P", "-c", f"{prelude}\nfrom ustar.app.cli import app\napp()", *arguments]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                command, env=self.environment, stdout=subprocess.PIPE, stderr=log, text=True
+            )
 
     def __enter__(self):
-        command = [sys.executable, "-P", "-m", "ustar", "serve", "--port", "0", "--data-dir", "data"]
-        self.process = subprocess.Popen(command, cwd=self.folder, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True)
-        self.url = self.process.stdout.readline().split()[2].rstrip(",")
+        return self
+
+    def __exit__(self, *_):
+        family = self.family()
+        with self.process:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.send_signal(signal.SIGTERM)
+        print(self.log()[-6000:])
+        until(lambda: not any(map(is_alive, family)), 30)
+
+    def family(self):
+        """Its children, then theirs."""
+        with suppress(psutil.NoSuchProcess):
+            return [child.pid for child in psutil.Process(self.process.pid).children(recursive=True)]
+        return []
+
+    def log(self):
+        return self._log.read_text()
+
+    def records(self):
+        return [json.loads(line) for line in self.log().splitlines() if line.startswith("{") and line.endswith("}")]
+
+
+class Worker(Running):
+    def __init__(self, backend, **options):
+        super().__init__(backend, "worker", **options)
+
+    @property
+    def id(self):
+        def announced():
+            assert self.process.poll() is None, self.log()
+            return [record["message"].split()[1] for record in self.records() if " is on " in record["message"]]
+
+        return until(announced)[0]
+
+
+class Server(Running):
+    def __init__(self, backend, *arguments, **options):
+        super().__init__(backend, "serve", "--port", "0", *arguments, **options)
+        self.slider, self.docking = cache(self._slider), cache(self._docking)
+
+    def __enter__(self):
+        line = self.process.stdout.readline()
+        assert line, self.log()
+        self.url = line.split()[2].rstrip(",")
         self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         until(lambda: self.client.get("/readyz").is_success)
         return self
 
     def __exit__(self, *_):
-        family = self.family()
         self.client.close()
-        with self.process:
-            self.process.send_signal(signal.SIGTERM)
-        until(lambda: not any(map(is_alive, family)), 30)
+        super().__exit__()
 
-    def family(self):
-        """The worker, and its training process."""
-        return [pid for worker in children(self.process.pid) for pid in (worker, *children(worker))]
+    def _slider(self):
+        """A downloaded version that is graded good. It is also served as `slider`."""
+        assert self.train(SLIDER)["policy"] == {"name": "slider", "version": 1, "grade": "good"}
+        return self.client.get("/v1/policies/slider/artifact").content
+
+    def _docking(self):
+        """A neural policy with parameters, bounds and constraints, served as `docking@1`."""
+        problem = self.client.post("/v1/problems", content=examples()["docking"]).json()["id"]
+        self.train(problem, solver="neural-hjb", options={"steps": 20})
+        return self.client.get("/v1/policies/docking@1/artifact").content
 
     def submit(self, problem, **request):
         response = self.client.post("/v1/jobs", json={"problem": problem, **request})
@@ -62,8 +118,8 @@ class Server:
     def job(self, job_id):
         return self.client.get(f"/v1/jobs/{job_id}").json()
 
-    def training(self, job_id):
-        until(lambda: self.job(job_id)["progress"]["metrics"].get("step"))
+    def training(self, job_id, past=0):
+        return until(lambda: (job := self.job(job_id))["progress"]["metrics"].get("step", 0) > past and job)
 
     def finished(self, job_id):
         return until(lambda: (job := self.job(job_id))["finished_at"] and job)

@@ -6,7 +6,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
-from tests.app.running import ENVIRONMENT
+from tests.app.backends import ENVIRONMENT
 
 ROOT = Path(__file__).parents[2]
 USTAR = shutil.which("ustar", path=sysconfig.get_path("scripts"))
@@ -39,10 +39,11 @@ def test_the_demo_runs_from_a_wheel_in_a_folder_with_its_own_packages(tmp_path):
     assert not (folder / "ustar-data").exists()
 
 
-def test_a_port_in_use_and_a_bad_setting_get_one_line(server, tmp_path):
+def test_a_port_in_use_and_a_bad_setting_get_one_line(local, tmp_path):
     for arguments, cause in (
-        (["serve", "--port", server.url.rpartition(":")[2]], "in use"),
+        (["serve", "--port", local.url.rpartition(":")[2]], "in use"),
         (["worker", "--device", "gpu"], "device"),
+        (["worker", "--device", "cuda:77"], "no such GPU"),
     ):
         done = run(USTAR, *arguments, cwd=tmp_path)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)

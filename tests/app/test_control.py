@@ -7,17 +7,14 @@ import time
 import numpy as np
 import pytest
 
-from tests.app.running import ENVIRONMENT
 from tests.helpers import SLIDER
-from ustar.models.examples import examples
 
 pytestmark = pytest.mark.usefixtures("slider_file")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def docking(server):
-    problem = server.client.post("/v1/problems", content=examples()["docking"]).json()["id"]
-    server.train(problem, solver="neural-hjb", options={"steps": 20})
+    server.docking()
     return lambda **query: server.client.post("/v1/policies/docking@latest/control", json=query)
 
 
@@ -89,6 +86,8 @@ def test_any_finite_state_gets_a_finite_control_within_bounds(docking, client, s
         ({"x": [0, 0, "1", 0]}, "/x/2"),
         ({"x": [0, None, 0, 0]}, "/x/1"),
         ({"x": [0.5, True, 0, 0]}, "/x/1"),
+        ({"x": [[0] * 4, [0, 0, True, 0]]}, "/x/1/2"),
+        ({"x": [[[0] * 4]]}, "/x/0/0"),
         ({"x": [[0] * 4, [0] * 3]}, "/x/1"),
         ({"x": [[0] * 4, [0, 0, 0, {}]]}, "/x/1/3"),
         ({"parameters": {"mas": 1}}, "/parameters/mas"),
@@ -144,23 +143,29 @@ def test_versions_are_compared(server, client, docking):
 def test_the_api_never_imports_torch(server, docking):
     script = """
 import sys
-from pathlib import Path
 from fastapi.testclient import TestClient
 from ustar.app.api import create_app
+from ustar.app.services import Services
 from ustar.app.settings import Settings
 from ustar.models.examples import examples
 
-client = TestClient(create_app(Settings(data_dir=Path("data"))))
+client = TestClient(create_app(Services(Settings())), "http://localhost")
 query = {"t": 0, "x": [1, 1, 0, 0]}
 assert client.post("/v1/problems", content=examples()["corridor"]).json()["solvers"]["neural-hjb"]["applies"]
 for door in ("control", "simulate"):
     assert client.post(f"/v1/policies/docking@latest/{door}", json=query).is_success
 assert client.post("/v1/policies/docking@latest/control", json=query | {"refine": "always"}).is_success
+assert client.get("/v1/policies/docking@latest/export").is_success
 file = client.get("/v1/policies/docking@latest/artifact").content
 assert client.post("/v1/policies/untorched/versions", content=file).is_success
 print("torch" in sys.modules)
 """
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=server.folder, env=ENVIRONMENT, capture_output=True, text=True, check=False
+        [sys.executable, "-c", script],
+        cwd=server.folder,
+        env=server.environment,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.stdout.strip() == "False", done.stderr

@@ -3,7 +3,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tests.app.running import ENVIRONMENT
+from tests.app.backends import ENVIRONMENT
 
 ROOT = Path(__file__).parents[2]
 
@@ -12,7 +12,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers(server, tmp_path):
+def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers(local, tmp_path):
+    server = local
     environment = ENVIRONMENT | {"USTAR_URL": server.url, "no_proxy": "*"}
     session = subprocess.check_output(["bash", "-ec", blocks("README.md", "sh")[1]], cwd=tmp_path, env=environment)
     assert json.loads(session).keys() == {"u", "value", "status", "version"}
@@ -21,7 +22,8 @@ def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers(server, tmp_
     assert verdict["shocks"]["gap"] < 0.3
 
 
-def test_the_manuals_problem_and_its_error(client):
+def test_the_manuals_problem_and_its_error(local):
+    client = local.client
     (text,), (error,) = (blocks("docs/problem-file.md", language) for language in ("yaml", "json"))
     assert client.post("/v1/problems", content=text).json()["solvers"]["neural-hjb"]["applies"]
     mistyped = client.post("/v1/problems", content=text.replace("- friction", "- fricton"))

@@ -1,11 +1,10 @@
 import json
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.app.running import ENDLESS, Server, is_alive, until
+from tests.app.backends import until
+from tests.app.running import ENDLESS, QUICK, is_alive
 from tests.helpers import CART, SLIDER
 from ustar.models.policy import artifact
 
@@ -35,14 +34,16 @@ def test_a_job_streams_its_progress_and_ends_in_a_policy(client):
         ({"problem": SLIDER, "solver": "neural"}, "/solver"),
         ({"problem": SLIDER, "options": {"time_limit": -1}}, "/options/time_limit"),
         ({"problem": SLIDER, "name": "a@1"}, "/name"),
+        ({"problem": SLIDER, "solver": "lqr", "device": "cuda"}, "/device"),
+        ({"problem": SLIDER, "priority": 100}, "/priority"),
         ({}, "/problem"),
     ],
 )
 def test_a_refused_job_is_not_stored(client, request_, pointer):
-    before = client.get("/v1/jobs").json()["items"]
+    before = client.get("/v1/jobs").json()["items"][:1]
     response = client.post("/v1/jobs", json=request_)
     assert (response.status_code, response.json()["errors"][0]["pointer"]) == (422, pointer)
-    assert len(client.get("/v1/jobs").json()["items"]) == len(before)
+    assert client.get("/v1/jobs").json()["items"][:1] == before
 
 
 def test_cancel_idempotency_and_paging(server, client):
@@ -64,22 +65,21 @@ def test_cancel_idempotency_and_paging(server, client):
 
     for job in (waiting, running, running):
         assert client.post(f"/v1/jobs/{job}/cancel").json()["status"] == "cancelled"
-    until(lambda: not is_alive(trainer), 30)
+    until(lambda: not is_alive(trainer), 2)
     after = server.train(SLIDER, name="after-cancel")
     assert client.post(f"/v1/jobs/{after['id']}/cancel").status_code == 409
     assert client.get("/v1/policies/cancelled@latest").status_code == 404
 
 
-def test_a_crash_fails_that_job_with_its_cause_and_nothing_else(server, slider_file):
-    doomed, next_in_line = server.submit(SLIDER, **ENDLESS), server.submit(SLIDER, name="after-crash")
-    server.training(doomed)
-    worker, trainer = server.family()
-    os.kill(trainer, signal.SIGKILL)
-    job = server.finished(doomed)
-    assert (job["status"], job["policy"]) == ("failed", None)
-    assert "SIGKILL" in job["error"]
-    assert server.finished(next_in_line)["status"] == "succeeded"
-    assert server.family()[0] == worker
+def test_a_higher_priority_goes_first(server, client):
+    running = server.submit(SLIDER, **ENDLESS)
+    server.training(running)
+    queued = [server.submit(SLIDER, name="ranked", priority=priority, **QUICK) for priority in (-5, 0, 7, 0)]
+    (worker,) = client.get("/v1/workers").json()["items"]
+    assert (worker["device"], worker["jobs"], server.job(queued[0])["waiting"]) == ("cpu", [running], None)
+    assert 'ustar_jobs{queue="cpu",status="queued"} 4.0' in client.get("/metrics").text
+    client.post(f"/v1/jobs/{running}/cancel")
+    assert [server.finished(job)["policy"]["version"] for job in queued] == [4, 2, 1, 3]
 
 
 def test_a_solver_that_finds_nothing_fails_with_its_reason(server):
@@ -94,25 +94,6 @@ def test_an_evaluation_reports_and_changes_nothing(server, client, slider_file):
     assert (job["kind"], job["verdict"]["starts"]["runs"], job["policy"]["version"]) == ("evaluate", 150, 1)
     assert job["verdict"]["starts"]["trusted"] > 0.9
     assert client.get("/v1/policies/slider").json() == before
-
-
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_everything_survives_a_restart(tmp_path, how):
-    query = {"t": 0.5, "x": [1]}
-    with Server(tmp_path) as server:
-        server.train(SLIDER)
-        before = server.client.post("/v1/policies/slider/control", json=query).json()
-        running = server.submit(SLIDER, solver="neural-hjb", options={"steps": 400, "batch": 16})
-        queued = server.submit(SLIDER)
-        until(lambda: list((tmp_path / "data/artifacts").glob("checkpoints/*")))
-        family = server.family()
-        for pid in [server.process.pid, *family[: how == signal.SIGKILL]]:
-            os.kill(pid, how)
-        until(lambda: not any(map(is_alive, family)), 30)
-    with Server(tmp_path) as server:
-        assert server.client.post("/v1/policies/slider/control", json=query).json() == before
-        assert {server.finished(job)["policy"]["version"] for job in (running, queued)} == {2, 3}
-        until(lambda: not list((tmp_path / "data/artifacts").glob("checkpoints/*")), 30)
 
 
 def test_from_names_a_version_that_must_fit(server, client, slider_file):

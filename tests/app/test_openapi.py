@@ -1,6 +1,7 @@
 import json
 import re
 
+from tests.app.backends import Backend
 from tests.app.running import Server
 
 # In an order in which each finds what it needs.
@@ -13,7 +14,7 @@ _FIRST = [
 
 
 def test_every_example_runs(tmp_path):
-    with Server(tmp_path) as server:
+    with Server(Backend(tmp_path)) as server:
         client, job = server.client, None
         paths = client.get("/openapi.json").json()["paths"]
         operations = {f"{method} {path}": operation for path in paths for method, operation in paths[path].items()}
@@ -42,7 +43,8 @@ def test_every_example_runs(tmp_path):
                     assert server.finished(job)["status"] == "succeeded"
 
 
-def test_the_reference_resolves_and_needs_no_other_host(client):
+def test_the_reference_resolves_and_needs_no_other_host(local):
+    client = local.client
     text = client.get("/openapi.json").text
     schemas = json.loads(text)["components"]["schemas"]
     assert set(re.findall(r'"\$ref":"([^"]*)"', text)) <= {f"#/components/schemas/{name}" for name in schemas}

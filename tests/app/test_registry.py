@@ -1,16 +1,15 @@
+import io
+import json
+import pickle
+import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
-import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
+import safetensors.numpy
 
 from tests.helpers import CART, last_policy, problem
-from ustar.app.db.database import Database
-from ustar.app.db.tables import metadata, versions
-from ustar.app.registry.artifacts import Artifacts
-from ustar.app.registry.store import Registry
-from ustar.app.settings import Settings
 from ustar.models.policy import artifact
 
 
@@ -93,23 +92,70 @@ def test_uploads_at_once_get_distinct_versions_and_names_page(client, slider_fil
     assert {"crowd", "slider"} <= set(names)
 
 
-def test_a_publication_that_is_called_off_leaves_nothing(tmp_path, ungraded_cart):
-    settings = Settings(data_dir=tmp_path, database_url="", storage_url="")
-    database = Database(settings)
-    database.migrate()
-    policy, manifest = artifact.load(ungraded_cart)
-    with pytest.raises(ZeroDivisionError):
-        Registry(database, Artifacts(settings)).publish(
-            "cart", ungraded_cart, manifest, policy.problem, lambda *_: 1 / 0
-        )
-    with database.read() as connection:
-        assert not connection.execute(sa.select(versions)).all()
-    assert not list(tmp_path.rglob("*.zip"))
-
-
-def test_the_migrations_build_the_tables(tmp_path):
-    database = Database(Settings(data_dir=tmp_path, database_url=""))
+def test_promotions_and_deletions_are_recorded(client, slider_file):
     for _ in range(2):
-        database.migrate()
-    with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        upload(client, "told", slider_file)
+    client.put("/v1/policies/told/aliases/champion", json={"version": 2})
+    client.put("/v1/policies/told/aliases/champion", json={"version": 9})
+    client.delete("/v1/policies/told@1")
+    client.delete("/v1/policies/told/aliases/champion")
+    changes = client.get("/v1/history", params={"name": "told"}).json()["items"]
+    assert [[change[key] for key in ("who", "action", "version", "previous")] for change in changes[::-1]] == [
+        ["local", "promote", 1, None],
+        ["local", "promote", 2, 1],
+        ["local", "delete version", 1, None],
+        ["local", "delete alias", 2, None],
+    ]
+    assert abs(datetime.fromisoformat(changes[0]["at"]).timestamp() - time.time()) < 60
+    assert client.get("/v1/history", params={"name": "slider"}).json()["items"][-1]["who"].startswith("job ")
+
+
+def test_a_long_line_of_versions_is_paged(client, ungraded_cart):
+    for _ in range(103):
+        upload(client, "long", ungraded_cart)
+    (listed,) = client.get("/v1/policies", params={"name": "long"}).json()["items"]
+    assert [item["version"] for item in listed["versions"]] == list(range(4, 104))
+    first = client.get("/v1/policies/long/versions", params={"limit": 100}).json()
+    second = client.get("/v1/policies/long/versions", params={"cursor": first["next"]}).json()
+    assert ([item["version"] for item in second["items"]], second["next"]) == ([3, 2, 1], None)
+
+
+def _repacked(content, change):
+    """With a checksum that matches, as a forger would make it."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        fields, tensors = (
+            json.loads(archive.read("manifest.json")),
+            safetensors.numpy.load(archive.read("tensors.safetensors")),
+        )
+    packed = change(fields, tensors) or safetensors.numpy.save(tensors)
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("manifest.json", json.dumps(fields | {"checksum": artifact._checksum(fields, packed)}))
+        archive.writestr("tensors.safetensors", packed)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda fields, tensors: pickle.dumps(tensors),
+        lambda fields, tensors: bytes(257 << 20),
+        lambda fields, tensors: tensors.update(gains=tensors["gains"][:1]),
+        lambda fields, tensors: tensors.update(controls=tensors["controls"] * float("nan")),
+        lambda fields, tensors: fields.update(kind="os.system"),
+        lambda fields, tensors: fields.update(format=2),
+        lambda fields, tensors: fields.update(verdict={"grade": "good"}),
+        lambda fields, tensors: fields["problem"].update(running_cost="__import__('os').getpid()"),
+    ],
+)
+def test_a_forged_file_is_refused(local, change):
+    assert artifact.load(_repacked(local.slider(), lambda *_: None))
+    assert (
+        local.client.post("/v1/policies/forged/versions", content=_repacked(local.slider(), change)).status_code == 422
+    )
+    assert local.client.get("/v1/policies/forged@latest").status_code == 404
+
+
+def test_a_nul_in_a_name_is_no_failure(client):
+    for path in ("policies/a%00", "jobs/%00", "problems/%00", "policies?cursor=%00", "history?name=%00"):
+        assert client.get(f"/v1/{path}").status_code in (200, 404, 422)

@@ -1,94 +1,70 @@
 """The ASGI application."""
 
-import logging
-import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
-from ustar.app import errors
+from ustar.app import errors, health
+from ustar.app.access.gate import DOCS_ASSETS, PUBLIC, Gate
 from ustar.app.bodies import collect_schemas, schema_of
 from ustar.app.control import routes as control
-from ustar.app.control.shortcut import ControlShortcut
-from ustar.app.control.warm import WarmPolicies
-from ustar.app.db.database import Database
+from ustar.app.control import stream
+from ustar.app.inference import routes as inference
 from ustar.app.jobs import routes as jobs
-from ustar.app.jobs.queue import JobQueue
 from ustar.app.problems import routes as problems
+from ustar.app.registry import listing
 from ustar.app.registry import routes as registry
-from ustar.app.registry.artifacts import Artifacts
-from ustar.app.registry.store import Registry
 from ustar.app.services import Services
-from ustar.app.settings import Settings
-from ustar.solvers import warm_up
+from ustar.app.shortcut import Shortcut
+from ustar.app.tracing import Tracing
 
-log = logging.getLogger(__name__)
-
-_FOLLOW_SECONDS = 0.5
 _DESCRIPTION = """Post an optimal-control problem, have a worker solve it, and query its policy.
 
-The examples below run in order: post the problem, post the job, and once it has succeeded, query `corridor@latest`."""
+The examples below run in order: post the problem, post the job, and once it has succeeded, query `corridor@latest`.
+Control loops can also use the WebSocket at `/v1/policies/{ref}/stream`."""
+_DETAILS = {
+    "description": "Problem details.",
+    "content": {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}},
+}
+_PLAIN = {"description": "An error.", "content": {"application/json": {"schema": {"type": "object"}}}}
 
 
-def create_app(settings: Settings) -> FastAPI:
-    database = Database(settings)
-    database.migrate()
-    store = Registry(database, Artifacts(settings))
-    services = Services(database, store, JobQueue(database), WarmPolicies(store))
-    compiled, stopping = threading.Event(), threading.Event()
-
-    def compile_then_follow() -> None:
-        warm_up.serving()
-        warm_up.planning()
-        compiled.set()
-        while not stopping.wait(_FOLLOW_SECONDS):
-            try:
-                services.warm.refresh()
-            except Exception as error:
-                log.warning("cannot follow the registry: %s", error)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threading.Thread(target=compile_then_follow, daemon=True).start()
-        yield
-        stopping.set()
-        services.queue.close()
-
+def create_app(services: Services) -> ASGIApp:
     app = FastAPIOffline(
         title="ustar",
         version=version("ustar"),
         description=_DESCRIPTION,
-        lifespan=lifespan,
         redoc_url=None,
+        static_url=DOCS_ASSETS,
         swagger_ui_parameters={"validatorUrl": None},
-        openapi_tags=[{"name": name} for name in ("problems", "jobs", "control", "policies", "health")],
+        openapi_tags=[{"name": name} for name in ("problems", "jobs", "control", "policies", "inference", "health")],
     )
     app.state.services = services
     errors.install(app)
-    app.add_middleware(ControlShortcut, policies=services.warm)
-    refusal = {
-        "description": "Problem details.",
-        "content": {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}},
-    }
-    for feature in (control, problems, jobs, registry):
-        app.include_router(feature.router, prefix="/v1", responses={"4XX": refusal})
+    for feature in (control, stream, problems, jobs, listing, registry):
+        app.include_router(feature.router, prefix="/v1")
+    app.include_router(inference.router)
+    app.include_router(health.router)
+    app.add_middleware(Gate, keyring=services.keyring)
+    app.add_middleware(Tracing, metrics=services.metrics)
+    _describe(app)
+    return Shortcut(app, services)
 
-    @app.get("/healthz", tags=["health"])
-    async def alive() -> dict[str, str]:
-        return {"status": "alive"}
 
-    @app.get("/readyz", tags=["health"], responses={503: refusal})
-    def ready() -> dict[str, str]:
-        """Whether the kernels are compiled and the database answers."""
-        if not compiled.is_set():
-            raise errors.ApiError(503, "the kernels are still being compiled")
-        store.revision()
-        return {"status": "ready"}
-
-    specification = app.openapi()
-    specification["components"]["schemas"]["ProblemDetails"] = schema_of(errors.ProblemDetails)
+def _describe(app: FastAPI) -> None:
+    """Add what all routes share to the OpenAPI document."""
+    specification: dict[str, Any] = app.openapi()
+    components = specification["components"]
+    for name in ("HTTPValidationError", "ValidationError"):
+        del components["schemas"][name]
+    components["schemas"]["ProblemDetails"] = schema_of(errors.ProblemDetails)
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in specification["paths"].items():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"] |= dict.fromkeys(("4XX", "5XX"), _PLAIN if path.startswith("/v2") else _DETAILS)
+            operation["security"] = [] if path in PUBLIC else [{"key": []}]
     collect_schemas(specification)
-    return app

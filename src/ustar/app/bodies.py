@@ -6,27 +6,38 @@ from typing import Annotated, Any
 import orjson
 from fastapi import Depends, Request, Response
 from pydantic import BaseModel
+from starlette.types import Receive, Scope
 
 from ustar.app.errors import ApiError
 from ustar.models import limits
 from ustar.models.errors import InputError
 
 QUERY_BYTES = 32 << 20
+Headers = list[tuple[bytes, bytes]]
+JSON = b"content-type", b"application/json"
 
 
-async def read_body(request: Request, most: int) -> bytes:
+async def read_body(scope: Scope, receive: Receive, most: int) -> bytes:
+    """One that says it is too large is refused unread."""
+    declared = 0
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            declared = int(value)
     chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > most:
-            raise ApiError(413, f"the body is larger than this route's limit of {most:,} bytes")
-    return b"".join(chunks)
+    while size <= most >= declared:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ApiError(400, "the connection closed before the body was whole")
+        chunks.append(message["body"])
+        size += len(chunks[-1])
+        if size <= most and not message.get("more_body"):
+            return b"".join(chunks)
+    raise ApiError(413, f"the body is larger than this route's limit of {most:,} bytes")
 
 
 def _up_to(most: int) -> Callable[[Request], Awaitable[bytes]]:
     async def body(request: Request) -> bytes:
-        return await read_body(request, most)
+        return await read_body(request.scope, request.receive, most)
 
     return body
 
@@ -36,7 +47,7 @@ QueryBody = Annotated[bytes, Depends(_up_to(QUERY_BYTES))]
 ArtifactBody = Annotated[bytes, Depends(_up_to(limits.ARTIFACT_BYTES))]
 
 
-def read_json(body: bytes) -> Any:
+def read_json(body: bytes | memoryview | str) -> Any:
     try:
         return orjson.loads(body or b"{}")
     except orjson.JSONDecodeError as error:
@@ -44,8 +55,16 @@ def read_json(body: bytes) -> Any:
         raise InputError.at("", detail) from None
 
 
+def write_json(content: Any) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def response_of(headers: Headers, content: bytes) -> Response:
+    return Response(content, headers={name.decode(): value.decode() for name, value in headers})
+
+
 def json_response(content: Any) -> Response:
-    return Response(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
+    return response_of([JSON], write_json(content))
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:

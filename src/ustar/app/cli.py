@@ -1,13 +1,16 @@
 """The `ustar` command. Each subcommand imports what it needs, so that --help is quick."""
 
-import socket
-from contextlib import suppress
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 if TYPE_CHECKING:
+    from ustar.app.db.database import Database
     from ustar.app.settings import Settings
 
 app = typer.Typer(
@@ -16,34 +19,32 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+keys = typer.Typer(help="Manage API keys, directly in the database.", no_args_is_help=True)
+app.add_typer(keys, name="keys")
 
+_SETTLE_SECONDS = 0.5  # in which running servers learn of a change
 DataDir = Annotated[Path | None, typer.Option(help="Holds the database and the policies.", show_default="./ustar-data")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda if there is one")]
 
 
-def _quit(message: str) -> NoReturn:
-    typer.echo(f"ustar: {message}", err=True)
-    raise typer.Exit(1)
-
-
-def _settings(**given: object) -> "Settings":
+@contextmanager
+def _settings(**given: object) -> Iterator["Settings"]:
+    """What goes wrong meanwhile for a reason that the operator can mend ends the command with one line."""
     from pydantic import ValidationError
 
-    from ustar.app.settings import Settings
+    from ustar.app.db.database import UNAVAILABLE, cause_of
+    from ustar.app.errors import ApiError
+    from ustar.app.settings import Settings, SetupError
 
     try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
-    except ValidationError as error:
-        _quit("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors()))
-
-
-def _listen(settings: "Settings") -> socket.socket:
-    from ustar.app.server import listen
-
-    try:
-        return listen(settings)
-    except OSError as error:
-        _quit(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}")
+        try:
+            settings = Settings(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+        except ValidationError as error:
+            raise SetupError("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())) from None
+        yield settings
+    except (SetupError, ApiError, OSError, *UNAVAILABLE) as error:
+        typer.echo(f"ustar: {cause_of(error)}", err=True)
+        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -52,13 +53,20 @@ def serve(
     port: Annotated[int | None, typer.Option(show_default="8000")] = None,
     data_dir: DataDir = None,
     device: Device = None,
+    processes: Annotated[int | None, typer.Option(help="Of the API, each on a core.", show_default="1")] = None,
+    worker: Annotated[bool | None, typer.Option(help="Whether to run jobs here too.", show_default="worker")] = None,
 ) -> None:
     """Run the API and one worker."""
-    from ustar.app.server import service, url_of
+    from ustar.app.server import listen, service, url_of
 
-    settings = _settings(host=host, port=port, data_dir=data_dir, device=device)
-    listener = _listen(settings)
-    with service(settings, listener) as server, suppress(KeyboardInterrupt):
+    with (
+        _settings(
+            host=host, port=port, data_dir=data_dir, device=device, processes=processes, worker=worker
+        ) as settings,
+        service(settings, listener := listen(settings)) as server,
+        suppress(KeyboardInterrupt),
+    ):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again, and all must end in order
         typer.echo(f"Serving on {url_of(listener)}, with the API's reference at /docs")
         server.run([listener])
 
@@ -68,7 +76,72 @@ def worker(device: Device = None, data_dir: DataDir = None) -> None:
     """Run one more worker, for a server with the same database and storage."""
     from ustar.app.jobs.worker import work
 
-    work(_settings(device=device, data_dir=data_dir))
+    with _settings(device=device, data_dir=data_dir) as settings:
+        work(settings)
+
+
+@app.command()
+def backup(folder: Annotated[Path, typer.Argument(help="A new or empty one.")], data_dir: DataDir = None) -> None:
+    """Copy the database and the policies to a folder, also while the service runs."""
+    from ustar.app.backup import back_up
+
+    with _settings(data_dir=data_dir) as settings:
+        typer.echo(f"Backed up {back_up(settings, folder)} version(s) to {folder}")
+
+
+@app.command()
+def restore(
+    folder: Annotated[Path, typer.Argument(help="A backup, or a data folder.")], data_dir: DataDir = None
+) -> None:
+    """Fill an empty service from a backup."""
+    from ustar.app import backup
+
+    with _settings(data_dir=data_dir) as settings:
+        typer.echo(f"Restored {backup.restore(settings, folder)} version(s)")
+
+
+@contextmanager
+def _database(data_dir: Path | None, settle: float = 0.0) -> Iterator["Database"]:
+    from ustar.app.db.database import Database
+
+    with _settings(data_dir=data_dir) as settings:
+        (database := Database(settings)).migrate()
+        yield database
+    time.sleep(settle)
+
+
+@keys.command("create")
+def create_key(
+    name: Annotated[str, typer.Argument(help="Of its holder; logs and the history show it.")],
+    scope: Annotated[Literal["query", "train", "admin"], typer.Option(help="Each includes those before it.")] = "query",
+    data_dir: DataDir = None,
+) -> None:
+    """Make a key and print it, this once. From the first key on, every request needs one."""
+    from ustar.app.access import keys
+
+    with _database(data_dir, _SETTLE_SECONDS) as database:
+        typer.echo(keys.create_key(database, name, scope))
+
+
+@keys.command("list")
+def list_keys(data_dir: DataDir = None) -> None:
+    """Names, scopes and dates."""
+    from ustar.app.access import keys
+
+    with _database(data_dir) as database:
+        for key in keys.list_keys(database):
+            dates = {"made": key.created_at, "revoked": key.revoked_at}
+            told = (f"{what} {time.strftime('%Y-%m-%d %H:%M', time.localtime(at))}" for what, at in dates.items() if at)
+            typer.echo(f"{key.name:24} {key.scope:6} {', '.join(told)}")
+
+
+@keys.command("revoke")
+def revoke_key(name: str, data_dir: DataDir = None) -> None:
+    """End a key's use, on open streams too."""
+    from ustar.app.access import keys
+
+    with _database(data_dir, _SETTLE_SECONDS) as database:
+        keys.revoke_key(database, name)
 
 
 @app.command()
@@ -77,9 +150,12 @@ def demo(
     time_limit: Annotated[float | None, typer.Option(help="Seconds for the job.", min=0.001)] = None,
 ) -> None:
     """Serve, train the corridor, shock it and show the result. Keeps nothing but the picture."""
-    from ustar.app.demo import DemoError, run_demo
+    from ustar.app.demo import run_demo
+    from ustar.app.settings import SetupError
+    from ustar_client import UstarError
 
-    try:
-        run_demo(_settings(), picture, time_limit)
-    except (DemoError, OSError) as error:
-        _quit(str(error))
+    with _settings() as settings:
+        try:
+            run_demo(settings, picture, time_limit)
+        except UstarError as error:
+            raise SetupError(str(error)) from None

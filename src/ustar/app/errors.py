@@ -1,21 +1,28 @@
-"""Errors as RFC 9457 problem details."""
+"""Errors as RFC 9457 problem details or, on /v2, as the Open Inference Protocol has them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
 from typing import Any
 
 import sqlalchemy as sa
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 
+from ustar.app.db.database import UNAVAILABLE, cause_of
 from ustar.models.errors import Fault, InputError
 from ustar.models.validation import input_error
 
+log = logging.getLogger(__name__)
+
 MEDIA_TYPE = "application/problem+json"
+SOON = {"Retry-After": "1"}
+_EXPECTED = RequestValidationError, InputError, HTTPException, sa.exc.DataError, *UNAVAILABLE
 
 
 class ProblemDetails(BaseModel):
@@ -29,34 +36,50 @@ class ProblemDetails(BaseModel):
 class ApiError(Exception):
     """A request that cannot be met. `extra` joins the answer's members."""
 
-    def __init__(self, status: int, detail: str, **extra: Any) -> None:
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None, **extra: Any) -> None:
         super().__init__(detail)
-        self.status, self.extra = status, extra
+        self.status, self.headers, self.extra = status, headers, extra
+
+    @property
+    def details(self) -> dict[str, Any]:
+        title = HTTPStatus(self.status).phrase
+        return {"type": "about:blank", "title": title, "status": self.status, "detail": str(self), **self.extra}
 
 
-def details(
-    status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None, **extra: Any
-) -> JSONResponse:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail, **extra}
-    if faults:
-        body["errors"] = [{key: value for key, value in asdict(f).items() if value is not None} for f in faults]
-    return JSONResponse(body, status, headers, MEDIA_TYPE)
+def _listed(faults: Sequence[Fault]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in asdict(fault).items() if value is not None} for fault in faults]
 
 
-async def handle(_: Request, error: Exception) -> JSONResponse:
+def explained(error: Exception) -> ApiError:
+    """What a caller may be told of any exception. The rest is logged."""
     if isinstance(error, RequestValidationError):
         error = input_error(error.errors())
-    if isinstance(error, InputError):
-        return details(422, str(error), error.faults)
     if isinstance(error, ApiError):
-        return details(error.status, str(error), **error.extra)
+        return error
+    if isinstance(error, InputError):
+        return ApiError(422, str(error), errors=_listed(error.faults))
     if isinstance(error, HTTPException):
-        return details(error.status_code, error.detail, headers=error.headers)
-    if isinstance(error, sa.exc.OperationalError):
-        return details(503, "the database is not available; nothing was changed")
-    return details(500, "the server failed; its log has the cause")
+        return ApiError(error.status_code, error.detail, error.headers)
+    if isinstance(error, sa.exc.DataError):
+        return ApiError(422, "a name or an id holds a character that none can have, such as NUL")
+    if isinstance(error, UNAVAILABLE):
+        log.warning("the database is not available: %s", cause_of(error))
+        return ApiError(503, "the database is not available; try again", SOON)
+    log.error("a request failed", exc_info=error)
+    return ApiError(500, "the server failed; its log has the cause")
+
+
+def response(path: str, error: Exception) -> JSONResponse:
+    found = explained(error)
+    if path.split("/")[1:2] == ["v2"]:
+        status = 400 if found.status == 422 else found.status
+        return JSONResponse({"error": str(found), **found.extra}, status, found.headers)
+    return JSONResponse(found.details, found.status, found.headers, MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:
-    for kind in (RequestValidationError, InputError, ApiError, HTTPException, sa.exc.OperationalError, Exception):
+    async def handle(request: HTTPConnection, error: Exception) -> JSONResponse:
+        return response(request.scope["path"], error)
+
+    for kind in (ApiError, *_EXPECTED):
         app.add_exception_handler(kind, handle)

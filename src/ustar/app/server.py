@@ -1,50 +1,31 @@
-"""`ustar serve`: the API, and one worker that is started again if it dies."""
+"""`ustar serve`: the API, its further processes, and one worker. As a module, this is one of those processes."""
 
-import logging
+import gc
+import os
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from ipaddress import ip_address
 
 import uvicorn
-from starlette.types import ASGIApp
 
-from ustar.app.api import create_app
-from ustar.app.loopback import LoopbackOnly
-from ustar.app.processes import spawn
-from ustar.app.settings import Settings
-
-log = logging.getLogger(__name__)
-
-
-@contextmanager
-def _worker(settings: Settings) -> Iterator[None]:
-    stopping = threading.Event()
-
-    def supervise() -> None:
-        while not stopping.is_set():
-            # Leaving the block closes the worker's standard input, which asks it to stop, and waits for it.
-            with spawn("ustar.app.jobs.worker", environment=settings.environment()) as process:
-                while process.poll() is None and not stopping.wait(0.5):
-                    pass
-            if not stopping.is_set():
-                log.warning("the worker exited with status %s; starting another", process.returncode)
-                stopping.wait(1)
-
-    thread = threading.Thread(target=supervise, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join(10)
+from ustar.app import logs
+from ustar.app.bodies import QUERY_BYTES
+from ustar.app.jobs.devices import find_gpus
+from ustar.app.processes import Process, supervising, when_parent_is_gone
+from ustar.app.settings import Settings, SetupError
 
 
 def listen(settings: Settings) -> socket.socket:
-    family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
-    return socket.create_server((str(address[0]), settings.port), family=family, backlog=2048)
+    try:
+        family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server((str(address[0]), settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
 
 
 def url_of(listener: socket.socket) -> str:
@@ -53,22 +34,63 @@ def url_of(listener: socket.socket) -> str:
 
 
 @contextmanager
-def service(settings: Settings, listener: socket.socket) -> Iterator[uvicorn.Server]:
-    """The server, to be run on `listener`, with its worker alive meanwhile."""
-    # A thread that is compiling or parsing must soon give way to a query.
-    sys.setswitchinterval(0.0005)
-    app: ASGIApp = create_app(settings)
-    if ip_address(listener.getsockname()[0]).is_loopback:
-        app = LoopbackOnly(app)
-    else:
-        log.warning("ustar has no authentication: anyone who can reach %s can use it", url_of(listener))
+def _api(settings: Settings, listener: socket.socket) -> Iterator[tuple[uvicorn.Server, threading.Event]]:
+    """A server that does not run yet, and the event of its being ready."""
+    # prometheus_client looks for its shared folder as it is imported.
+    from ustar.app.api import create_app
+    from ustar.app.services import Services
+
+    logs.configure(settings)
+    services = Services(settings, ip_address(listener.getsockname()[0]).is_loopback)
     config = uvicorn.Config(
-        app,
-        log_level="warning",
+        create_app(services),
+        lifespan="off",
+        log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        ws_max_size=QUERY_BYTES,
+        ws_per_message_deflate=False,
+        timeout_keep_alive=75,
         timeout_graceful_shutdown=2,
     )
-    with _worker(settings):
-        yield uvicorn.Server(config)
+    # A thread that is compiling or parsing must soon give way to a query, and the collector must have little to scan.
+    sys.setswitchinterval(1e-4)
+    gc.freeze()
+    services.start()
+    try:
+        yield uvicorn.Server(config), services.ready
+    finally:
+        services.stop()
+
+
+@contextmanager
+def service(settings: Settings, listener: socket.socket) -> Iterator[uvicorn.Server]:
+    """The server, to be run on `listener`, with its other processes alive meanwhile."""
+    if settings.worker and settings.device.startswith("cuda"):
+        find_gpus(settings.device)
+    with ExitStack() as stack:
+        if settings.processes > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="ustar-"))
+        server, ready = stack.enter_context(_api(settings, listener))
+        now, environment = threading.Event(), settings.environment()
+        now.set()
+        # The others take connections only once all are warm, so that /readyz is true whichever one answers.
+        others = [(ready, partial(Process, __name__, environment, listener.fileno()))] * (settings.processes - 1)
+        worker = [(now, partial(Process, "ustar.app.jobs.worker", environment))] * settings.worker
+        stack.enter_context(supervising([*worker, *others]))
+        yield server
+
+
+def _join(listener: socket.socket) -> None:
+    servers: list[uvicorn.Server] = []
+    when_parent_is_gone(lambda: setattr(servers[0], "should_exit", True) if servers else os._exit(0))
+    with _api(Settings(), listener) as (server, ready):
+        ready.wait()
+        gc.freeze()
+        servers.append(server)
+        server.run([listener])
+
+
+if __name__ == "__main__":
+    _join(socket.socket(fileno=int(sys.argv[1])))

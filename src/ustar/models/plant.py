@@ -43,7 +43,7 @@ class CompiledPlant:
         layout, equations = problem.layout, problem.equations
         own, both = equations.symbols.own, list(equations.symbols)
         stops = equations.stops
-        self._code = code = Code()
+        self.code = code = Code()
 
         def events(arguments: list[ca.SX], margins: ca.SX, pairwise: bool) -> int:
             can_stop = any(stop.pairwise == pairwise for stop in stops)

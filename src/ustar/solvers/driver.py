@@ -25,12 +25,16 @@ def solve(
     resources: Resources = _ANY_DEVICE,
     report: Callable[[Progress], None] = lambda progress: None,
     began: float | None = None,
+    longest: float = math.inf,
 ) -> bytes:
-    """The artifact of the best policy found, with its verdict. `began` is when the job did, on the `clock`."""
+    """The artifact of the best policy found, with its verdict.
+
+    `began` is when the job did, on the `clock`. `longest` caps the options' time limit.
+    """
     began = clock() if began is None else began
     if options.earlier and not resources.earlier:
         raise SolverError(f"the policy {options.earlier} to start from was not supplied")
-    limit = options.time_limit or math.inf
+    limit = min(options.time_limit or math.inf, longest)
     checking = min(solver.verdict_seconds(problem), _VERDICT_SHARE * limit)
     resources = replace(resources, deadline=began + max(0.98 * limit - checking - _OVERHEAD, limit / 2))
     best, metrics = Best(options.seed), dict[str, float]()

@@ -65,6 +65,7 @@ class Solver:
     check: Callable[[Problem], list[Fault]]
     generator: str
     verdict_seconds: Callable[[Problem], float] = lambda problem: 1.5  # a small share of what a job takes
+    uses_gpu: bool = False
 
     def solve(self, plant: GuardedPlant, options: Any, resources: Resources) -> Iterator[Progress]:
         steps: Iterator[Progress] = pkgutil.resolve_name(self.generator)(plant, options, resources)

@@ -10,7 +10,7 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.plant import confined
-from ustar.models.policy.controller import INFEASIBLE, UNTRUSTED
+from ustar.models.policy.controller import INFEASIBLE, REFINED, UNTRUSTED
 from ustar.models.policy.policy import Answers, Policy
 from ustar.models.requests.control import Query
 from ustar.models.simulation import Cases, Conditions
@@ -33,9 +33,12 @@ class Improvement(NamedTuple):
     u: Floats
     value: float
 
+    def enter(self, answers: Answers) -> None:
+        answers.u[self.row], answers.value[self.row], answers.status[self.row] = self.u, self.value, REFINED
+
 
 def rows_to_refine(query: Query, answers: Answers) -> list[int]:
-    statuses = enumerate(answers.status.tolist())
+    statuses = enumerate(answers.status.tolist() if query.budget else ())
     return [row for row, status in statuses if status == UNTRUSTED or (query.always and status != INFEASIBLE)]
 
 

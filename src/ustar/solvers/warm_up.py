@@ -34,26 +34,36 @@ def _smallest_train(plant: GuardedPlant) -> Policy:
     )
 
 
-def serving() -> None:
-    plant = GuardedPlant(_smallest_problem())
-    case = scenarios.nominal(plant.problem)
+def _smallest_policy(plant: GuardedPlant, kind: str) -> Policy:
     shared = {"centres": (2, 1), "bends": (2, 1), "matrices": (2, 1, 2, 2), "defaults": (0,)}
     learned = {"traits": (1, 0), "scaling": (2, 3), "pairing": (2, 1), "neighbours": (1,), "strides": (2,)}
     kinds = {
         "neural": shared | learned | {"hessians": (2, 1, 1), "controls": (2, 1, 1), "floor": (1,), "looks_ahead": (1,)},
         "plan": shared | {"controls": (2, 1), "gains": (2, 1, 2)},
     }
-    plant.allowed(*case)
-    policies = [
-        Policy(
-            plant, kind, {name: np.zeros(shape) for name, shape in shapes.items()} | {"times": np.arange(2.0)}, 1.0, 1.0
-        )
-        for kind, shapes in kinds.items()
-    ]
-    for policy in [*policies, _smallest_train(plant)]:
-        policy.simulate(case, Conditions(1.0, 1.0))
-        policy.control(case, 1.0)
-    confined(plant.plant, case.x)
+    tensors = {name: np.zeros(shape) for name, shape in kinds[kind].items()}
+    return Policy(plant, kind, tensors | {"times": np.arange(2.0)}, 1.0, 1.0)
+
+
+def _run(policy: Policy) -> None:
+    case = scenarios.nominal(policy.problem)
+    policy.simulate(case, Conditions(policy.hold, policy.hold, policy.hold))
+    policy.control(case, policy.hold)
+    confined(policy.plant.plant, case.x)
+
+
+def serving() -> None:
+    plant = GuardedPlant(_smallest_problem())
+    plant.allowed(*scenarios.nominal(plant.problem))
+    for policy in (_smallest_policy(plant, "neural"), _smallest_policy(plant, "plan"), _smallest_train(plant)):
+        _run(policy)
+
+
+def refining(policy: Policy) -> None:
+    """Only what this one needs."""
+    _run(policy)
+    _run(_smallest_policy(GuardedPlant(_smallest_problem()), "plan"))
+    planning()
 
 
 def backing_up() -> None:

@@ -1,19 +1,43 @@
 """Control queries, simulations and comparisons."""
 
+from collections.abc import Callable
+
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from ustar.app.bodies import DocumentBody, QueryBody, described, json_response, read_json
-from ustar.app.control.query import answer_query
+from ustar.app.bodies import (
+    JSON,
+    DocumentBody,
+    Headers,
+    QueryBody,
+    described,
+    json_response,
+    read_json,
+    response_of,
+    write_json,
+)
+from ustar.app.control.query import Queries
+from ustar.app.control.warm import Warm
 from ustar.app.registry.routes import Ref
 from ustar.app.services import Shared
-from ustar.models.requests.control import ControlAnswer, ControlRequest
+from ustar.models.policy.policy import Answers
+from ustar.models.requests.control import ControlAnswer, ControlRequest, Query, read_query, reply
 from ustar.models.requests.simulate import Simulation, SimulationRequest, simulate_policy
 from ustar.models.validation import Record
 from ustar.solvers.comparison import Standing, compare
 
 router = APIRouter(tags=["control"])
+
+
+def json_reply(warm: Warm) -> Callable[[Query, Answers], bytes]:
+    return lambda query, answers: write_json(reply(query, answers) | {"version": warm.version})
+
+
+async def answer_json(queries: Queries, warm: Warm, _: Headers, body: bytes) -> tuple[Headers, bytes]:
+    return [JSON], await queries.answer(
+        warm, "http", len(body), lambda: read_query(warm.policy, read_json(body)), json_reply(warm)
+    )
 
 
 @router.post(
@@ -23,7 +47,8 @@ router = APIRouter(tags=["control"])
 )
 async def control(services: Shared, ref: Ref, body: QueryBody) -> Response:
     """The control for one state or many."""
-    return json_response(await answer_query(await run_in_threadpool(services.warm.load, ref), body))
+    warm = await run_in_threadpool(services.warm.load, ref)
+    return response_of(*await answer_json(services.queries, warm, [], body))
 
 
 @router.post(

@@ -37,12 +37,16 @@ jobs = sa.Table(
     sa.Column("progress", sa.JSON, nullable=False),
     sa.Column("error", sa.String),
     sa.Column("attempt", sa.Integer, nullable=False),  # only the latest may write
-    sa.Column("losses", sa.Integer, nullable=False),  # attempts whose worker died
+    sa.Column("losses", sa.Integer, nullable=False),  # attempts that crashed, or whose worker died
+    sa.Column("device", sa.String, nullable=False, server_default="auto"),  # as asked for
+    sa.Column("queue", sa.String, nullable=False, server_default="cpu"),
+    sa.Column("priority", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("worker", sa.String),
     sa.Column("idempotency_key", sa.String, unique=True),
     sa.Column("fingerprint", sa.String, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("started_at", sa.Double),
-    sa.Column("finished_at", sa.Double),
+    sa.Column("finished_at", sa.Double, index=True),
     sa.Index(None, "status", "number"),
 )
 
@@ -51,6 +55,11 @@ workers = sa.Table(
     metadata,
     sa.Column("id", sa.String, primary_key=True),
     sa.Column("beats", sa.BigInteger),  # null once it has left
+    sa.Column("seen_at", sa.Double, nullable=False, server_default="0"),  # by the database's clock
+    sa.Column("host", sa.String, nullable=False, server_default=""),
+    sa.Column("device", sa.String, nullable=False, server_default="cpu"),
+    sa.Column("gpu_id", sa.String),
+    sa.Column("gpu_name", sa.String),
 )
 
 policies = sa.Table(
@@ -59,6 +68,7 @@ policies = sa.Table(
     sa.Column("name", sa.String, primary_key=True),
     sa.Column("last_version", sa.Integer, nullable=False),  # a deleted version's number is never used again
     sa.Column("had_champion", sa.Boolean, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False, server_default="0", index=True),  # of its last change
 )
 
 versions = sa.Table(
@@ -85,7 +95,39 @@ aliases = sa.Table(
     sa.ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"]),
 )
 
-# One row, which counts the registry's changes. Writers lock it, and servers watch it.
+history = sa.Table(
+    "history",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("who", sa.String, nullable=False),
+    sa.Column("action", sa.String, nullable=False),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("alias", sa.String),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("previous", sa.Integer),
+    sa.Index(None, "name", "number"),
+)
+
+# Files in the storage that no version owns, yet or any more.
+loose_files = sa.Table(
+    "loose_files",
+    metadata,
+    sa.Column("artifact", sa.String, primary_key=True),
+    sa.Column("since", sa.Double, nullable=False),
+)
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("digest", sa.String, primary_key=True),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("scope", sa.String, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("revoked_at", sa.Double),
+)
+
+# One row, which counts the changes of policies and keys. Servers watch it.
 registry = sa.Table(
     "registry",
     metadata,

@@ -1,23 +1,30 @@
-"""The job queue. This is the only module that knows DBOS; a job's state lives in its own row."""
+"""The job queues. This is the only module that knows DBOS.
 
-from collections.abc import Callable
+A job's state lives in its own row. What a queue holds is a ticket, which lets one worker try to claim that row.
+A spare ticket does no harm.
+"""
+
+import uuid
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowSerializationFormat
 
-from ustar.app.db.database import Database
+from ustar.app.db.database import Database, Row
 
-_APPLICATION, _QUEUE, _WORKFLOW = "ustar", "jobs", "job"
+_APPLICATION, _WORKFLOW = "ustar", "job"
+_NAMES = {"cpu": "jobs", "gpu": "gpu-jobs"}
 # DBOS would otherwise derive this from the code, and strand queued jobs at an upgrade.
 _VERSION = "1"
 _PORTABLE = WorkflowSerializationFormat.PORTABLE
+_BATCH = 500
 
 
 class JobQueue:
-    """The API's end."""
-
     def __init__(self, database: Database) -> None:
-        DBOS.migrate(database.url)
+        with database.setting_up():
+            DBOS.migrate(database.url)
         self._client = DBOSClient(
             system_database_url=database.url,
             serializer=DBOSPortableJSONSerializer(),
@@ -25,24 +32,31 @@ class JobQueue:
             retry_connection_errors=False,
         )
 
-    def enqueue(self, connection: sa.Connection, job_id: str) -> None:
-        """In the transaction that stores the job, so that both exist or neither."""
+    def enqueue(self, connection: sa.Connection, job: Row) -> None:
+        """In the transaction that makes the job wait, so that both happen or neither."""
         options: EnqueueOptions = {
             "workflow_name": _WORKFLOW,
-            "queue_name": _QUEUE,
-            "workflow_id": job_id,
+            "queue_name": _NAMES[job.queue],
+            "workflow_id": f"{job.id}-{uuid.uuid4().hex[:8]}",
             "app_version": _VERSION,
-            "priority": 100,
+            "priority": 100 - job.priority,
             "serialization_type": _PORTABLE,
         }
-        self._client.enqueue_in_transaction(connection, options, {"format": 1, "job": job_id})
+        self._client.enqueue_in_transaction(connection, options, {"format": 1, "job": job.id, "queue": job.queue})
+
+    def forget_used_tickets(self, before: float) -> None:
+        end = datetime.fromtimestamp(before, UTC).isoformat()
+        while used := self._client.list_workflows(
+            status=["SUCCESS", "ERROR"], end_time=end, limit=_BATCH, load_input=False, load_output=False
+        ):
+            self._client.delete_workflows([ticket.workflow_id for ticket in used])
 
     def close(self) -> None:
         self._client.destroy()
 
 
-def consume(database: Database, worker_id: str, run: Callable[[str], None]) -> None:
-    """Call `run` with one job's id at a time, in a background thread, and again if it raises."""
+def consume(database: Database, worker_id: str, runners: Mapping[str, Callable[[str], None]]) -> None:
+    """Call each queue's runner with one job's id at a time, in a background thread, and again if it raises."""
     DBOS(
         config={
             "name": _APPLICATION,
@@ -51,21 +65,24 @@ def consume(database: Database, worker_id: str, run: Callable[[str], None]) -> N
             "executor_id": worker_id,
             "serializer": DBOSPortableJSONSerializer(),
             "sys_db_idle_transaction_timeout_sec": 10,
+            "sys_db_pool_size": 4,
             "log_level": "WARNING",
         }
     )
-    attempt = DBOS.step(name="attempt", retries_allowed=True, max_attempts=1000, max_interval_seconds=10)(
-        lambda job_id: run(job_id)
+    attempt = DBOS.step(name="attempt", retries_allowed=True, max_attempts=100_000, max_interval_seconds=3)(
+        lambda queue, job_id: runners[queue](job_id)
     )
 
     @DBOS.workflow(name=_WORKFLOW, serialization_type=_PORTABLE)
     def _job(payload: dict[str, str]) -> None:
-        attempt(payload["job"])
+        attempt(payload.get("queue", "cpu"), payload["job"])
 
+    DBOS.listen_queues([_NAMES[queue] for queue in runners])
     DBOS.launch()
-    DBOS.register_queue(_QUEUE, worker_concurrency=1, polling_interval_sec=0.25)
+    for queue in runners:
+        DBOS.register_queue(_NAMES[queue], worker_concurrency=1, polling_interval_sec=0.2)
 
 
-def take_over(worker_id: str) -> None:
-    """Put a gone worker's jobs back in the queue."""
+def return_tickets(worker_id: str) -> None:
+    """Put those that a gone worker held back in their queues."""
     DBOS.recover_workflows([worker_id])

@@ -1,25 +1,32 @@
-"""/v1/jobs, and the evaluation of a version as a job."""
+"""/v1/jobs, /v1/workers, and the evaluation of a version as a job."""
 
 import asyncio
 import hashlib
 import json
+import logging
 from collections.abc import AsyncIterable, Callable
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse
-from pydantic import BaseModel, Field, SkipValidation
+from pydantic import Field, SkipValidation
 
+from ustar.app import logs
+from ustar.app.access.gate import TRAIN
 from ustar.app.bodies import DocumentBody, described
+from ustar.app.db.database import UNAVAILABLE
+from ustar.app.db.pages import Cursor, Limit, newest_first
 from ustar.app.db.tables import jobs
 from ustar.app.errors import ApiError
+from ustar.app.jobs.roll import live_workers
+from ustar.app.jobs.routing import queue_for
 from ustar.app.jobs.store import OPEN, Status, cancel_job, create_job, find_job, find_repeat
+from ustar.app.jobs.views import Job, JobPage, Worker, WorkerList, show_jobs
 from ustar.app.problems.store import find_document, store_problem
+from ustar.app.registry.refs import resolve
 from ustar.app.registry.routes import Ref
-from ustar.app.registry.store import Row, resolve
 from ustar.app.services import Services, Shared
 from ustar.models.document import read_document
 from ustar.models.errors import InputError, show, within
@@ -28,9 +35,10 @@ from ustar.models.problem import Problem, build_problem
 from ustar.models.problem.schema import PolicyName, ProblemFile
 from ustar.models.validation import Record
 from ustar.solvers.catalogue import SOLVERS, choose
-from ustar.solvers.verdict.report import EvaluationOptions, Grade, Verdict
+from ustar.solvers.verdict.report import EvaluationOptions
 
-router = APIRouter(tags=["jobs"])
+log = logging.getLogger(__name__)
+router = APIRouter(tags=["jobs"], dependencies=[TRAIN])
 
 IdempotencyKey = Annotated[
     str | None, Header(max_length=255, description="A request that repeats a key gets the job that it first made.")
@@ -43,46 +51,8 @@ class JobRequest(Record):
     solver: str = Field("auto", json_schema_extra={"enum": ["auto", *SOLVERS]})
     options: dict[str, Any] = Field(default_factory=dict)
     name: PolicyName | None = Field(None, description="Of the policy; the problem's by default.")
-
-
-class JobProgress(BaseModel):
-    stage: str
-    fraction: float
-    metrics: dict[str, float]
-
-
-class PolicyPointer(BaseModel):
-    name: str
-    version: int
-    grade: Grade
-
-
-class Job(BaseModel):
-    id: str
-    kind: Literal["train", "evaluate"]
-    status: Status
-    progress: JobProgress
-    error: str | None
-    policy: PolicyPointer | None
-    verdict: Verdict | None
-    name: str
-    problem: str
-    solver: str
-    reason: str | None = Field(description="Why auto chose this solver.")
-    options: dict[str, Any]
-    created_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-
-    @classmethod
-    def of(cls, row: Row) -> "Job":
-        policy = row.verdict and {"name": row.name, "version": row.version, "grade": row.verdict["grade"]}
-        return cls.model_validate(row._asdict() | {"policy": policy})
-
-
-class JobPage(BaseModel):
-    items: list[Job]
-    next: str | None = Field(description="The cursor of the next page.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a GPU that the solver can use.")
+    priority: int = Field(0, ge=-99, le=99, description="Higher goes first.")
 
 
 def _submit(
@@ -95,10 +65,16 @@ def _submit(
     fingerprint = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
     with services.database.write() as connection:
         if not (row := find_repeat(connection, key, fingerprint)):
-            row = create_job(connection, idempotency_key=key or None, fingerprint=fingerprint, **fields(connection))
-            services.queue.enqueue(connection, row.id)
-    response.headers["Location"] = f"/v1/jobs/{row.id}"
-    return Job.of(row)
+            most = services.settings.max_queued_jobs
+            row = create_job(
+                connection, most, idempotency_key=key or None, fingerprint=fingerprint, **fields(connection)
+            )
+            services.queue.enqueue(connection, row)
+        (job,) = show_jobs(connection, [row])
+    with logs.about(job=job.id):
+        log.info("submitted")
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
 
 
 def _problem_of(services: Services, source: Any) -> Problem:
@@ -136,6 +112,8 @@ def post_job(services: Shared, body: DocumentBody, response: Response, idempoten
     with within("/problem"):
         problem = _problem_of(services, request.problem)
     solver, options, reason = choose(problem, request.solver, request.options)
+    if request.device == "cuda" and not solver.uses_gpu:
+        raise InputError.at("/device", f"found 'cuda', but {solver.name} runs on the CPU; expected 'auto' or 'cpu'")
     given = options.model_dump(exclude_none=True)
     job = {
         "kind": "train",
@@ -150,7 +128,9 @@ def post_job(services: Shared, body: DocumentBody, response: Response, idempoten
         earlier = (
             {} if options.earlier is None else {"from": _earlier(connection, options.earlier, problem, solver.name)}
         )
-        return job | {"reason": reason, "options": given | earlier}
+        queue = queue_for(connection, solver.name, request.device)
+        placed = {"device": request.device, "queue": queue, "priority": request.priority}
+        return job | placed | {"reason": reason, "options": given | earlier}
 
     return _submit(services, response, idempotency_key, job, fields)
 
@@ -167,41 +147,37 @@ def evaluate(
 
 
 @router.get("/jobs")
-def list_jobs(
-    services: Shared,
-    status: Status | None = None,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
-    cursor: Annotated[str | None, Query(pattern="^[0-9]{1,9}$")] = None,
-) -> JobPage:
+def list_jobs(services: Shared, status: Status | None = None, limit: Limit = 50, cursor: Cursor = None) -> JobPage:
     """Newest first."""
-    query = sa.select(jobs).order_by(jobs.c.number.desc()).limit(limit + 1)
-    if status:
-        query = query.where(jobs.c.status == status)
-    if cursor:
-        query = query.where(jobs.c.number < int(cursor))
+    query = sa.select(jobs).where(jobs.c.status == status) if status else sa.select(jobs)
     with services.database.read() as connection:
-        rows = connection.execute(query).all()
-    return JobPage(
-        items=[Job.of(row) for row in rows[:limit]], next=str(rows[limit - 1].number) if rows[limit:] else None
-    )
+        rows, after = newest_first(connection, query, jobs.c.number, limit, cursor)
+        return JobPage(items=show_jobs(connection, rows), next=after)
 
 
 @router.get("/jobs/{job_id}")
 def get_job(services: Shared, job_id: str) -> Job:
     with services.database.read() as connection:
-        row = find_job(connection, job_id)
-    if row.status == "succeeded":
-        services.warm.refresh()  # whoever reads this may ask for name@latest next
-    return Job.of(row)
+        (job,) = show_jobs(connection, [find_job(connection, job_id)])
+    if job.status == "succeeded":
+        services.warm.catch_up(job.name)  # whoever reads this may ask for name@latest next
+    return job
 
 
 @router.get("/jobs/{job_id}/events", response_class=EventSourceResponse)
-async def stream_job(services: Shared, job: Annotated[Job, Depends(get_job)]) -> AsyncIterable[Job]:
+async def stream_job(request: Request, services: Shared, job: Annotated[Job, Depends(get_job)]) -> AsyncIterable[Job]:
     """The job as it is now, then after each change, until it ends."""
     yield job
     while job.status in OPEN:
         await asyncio.sleep(_POLL_SECONDS)
-        before, job = job, await run_in_threadpool(get_job, services, job.id)
+        before = job
+        try:
+            services.keyring.identify(request.scope["headers"])
+            job = await run_in_threadpool(get_job, services, job.id)
+        except ApiError:
+            return
+        except UNAVAILABLE:
+            continue
         if job != before:
             yield job
 
@@ -209,6 +185,16 @@ async def stream_job(services: Shared, job: Annotated[Job, Depends(get_job)]) ->
 @router.post("/jobs/{job_id}/cancel")
 def cancel(services: Shared, job_id: str) -> Job:
     """A cancelled job publishes nothing."""
-    with services.database.write() as connection:
-        row = cancel_job(connection, job_id)
-    return Job.of(row)
+    with services.database.write(alone=False) as connection:
+        return show_jobs(connection, [cancel_job(connection, job_id)])[0]
+
+
+@router.get("/workers")
+def list_workers(services: Shared) -> WorkerList:
+    """Those that are alive."""
+    with services.database.read() as connection:
+        running = connection.execute(sa.select(jobs.c.id, jobs.c.worker).where(jobs.c.status == "running")).all()
+        rows = live_workers(connection)
+    return WorkerList(
+        items=[Worker(**row._asdict(), jobs=[job.id for job in running if job.worker == row.id]) for row in rows]
+    )

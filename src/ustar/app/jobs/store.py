@@ -3,18 +3,19 @@
 import time
 import uuid
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import sqlalchemy as sa
 
+from ustar.app.db.database import Row
 from ustar.app.db.tables import jobs
 from ustar.app.errors import ApiError
-from ustar.app.registry.store import Row
 from ustar.models.errors import show
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-OPEN = ("queued", "running")
-_MOST_LOSSES = 3
+Queue = Literal["cpu", "gpu"]
+OPEN, QUEUES = ("queued", "running"), get_args(Queue)
+_MOST_TRIES = 3
 
 
 class SupersededError(Exception):
@@ -39,7 +40,10 @@ def find_repeat(connection: sa.Connection, key: str | None, fingerprint: str) ->
     return row
 
 
-def create_job(connection: sa.Connection, **fields: Any) -> Row:
+def create_job(connection: sa.Connection, most_queued: int, **fields: Any) -> Row:
+    if connection.execute(sa.select(sa.func.count()).where(jobs.c.status == "queued")).scalar_one() >= most_queued:
+        detail = f"{most_queued} jobs are queued, which is the limit; wait for some, or cancel them"
+        raise ApiError(429, detail, {"Retry-After": "30"})
     fresh = {"id": uuid.uuid4().hex, "status": "queued", "attempt": 0, "losses": 0, "created_at": time.time()}
     return connection.execute(
         jobs.insert().values(**fresh, progress=progress("queued"), **fields).returning(jobs)
@@ -62,21 +66,19 @@ class Attempt:
     job: Row
 
     @classmethod
-    def begin(cls, connection: sa.Connection, job_id: str) -> "Attempt | None":
-        claim = jobs.update().where(jobs.c.id == job_id, jobs.c.status.in_(OPEN))
+    def begin(cls, connection: sa.Connection, job_id: str, worker: str, queue: str) -> "Attempt | None":
+        """A job that waits, or one that this worker lost hold of while the database was away."""
+        is_free = (jobs.c.status == "queued") | ((jobs.c.status == "running") & (jobs.c.worker == worker))
+        claim = jobs.update().where(jobs.c.id == job_id, jobs.c.queue == queue, is_free)
         claim = claim.values(
             status="running",
+            worker=worker,
             attempt=jobs.c.attempt + 1,
-            losses=jobs.c.losses + sa.case((jobs.c.status == "running", 1), else_=0),
             started_at=time.time(),
             progress=progress("starting"),
         )
-        if not (row := connection.execute(claim.returning(jobs)).first()):
-            return None
-        if row.losses >= _MOST_LOSSES:
-            cls(row).fail(connection, f"the worker was lost {row.losses} times while it ran this job")
-            return None
-        return cls(row)
+        row = connection.execute(claim.returning(jobs)).first()
+        return cls(row) if row else None
 
     def update(self, connection: sa.Connection, **fields: Any) -> None:
         ours = (jobs.c.id == self.job.id, jobs.c.attempt == self.job.attempt, jobs.c.status == "running")
@@ -89,5 +91,12 @@ class Attempt:
     def fail(self, connection: sa.Connection, error: str) -> None:
         self.update(connection, status="failed", error=error, finished_at=time.time())
 
-    def hand_back(self, connection: sa.Connection) -> None:
-        self.update(connection, status="queued", progress=progress("queued"))
+    def hand_back(self, connection: sa.Connection, **fields: Any) -> None:
+        self.update(connection, status="queued", progress=progress("queued"), worker=None, **fields)
+
+    def lose(self, connection: sa.Connection, cause: str) -> None:
+        """To a crash or a dead worker. The job waits for another try, if it has one left."""
+        if (losses := self.job.losses + 1) < _MOST_TRIES:
+            self.hand_back(connection, losses=losses)
+        else:
+            self.fail(connection, f"given up after {losses} tries; in the last, {cause}")

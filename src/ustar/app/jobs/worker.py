@@ -1,75 +1,86 @@
-"""A worker: takes jobs from the queue, shows that it is alive, and takes over from workers that are not."""
+"""A worker takes one job at a time from the CPU queue and, if it has a GPU, one from the GPU queue as well."""
 
 import logging
 import os
 import signal
 import threading
 import time
-import uuid
+from contextlib import suppress
 from typing import NoReturn
 
-import sqlalchemy as sa
-
-from ustar.app.db.database import Database
-from ustar.app.db.tables import workers
-from ustar.app.jobs import queue
+from ustar.app import logs
+from ustar.app.db.database import UNAVAILABLE, Database, cause_of
+from ustar.app.jobs import devices, upkeep
+from ustar.app.jobs.queue import JobQueue, consume
+from ustar.app.jobs.roll import BEAT_SECONDS, Roll
+from ustar.app.jobs.routing import reroute
 from ustar.app.jobs.runner import Runner
-from ustar.app.processes import when_parent_exits
+from ustar.app.processes import when_parent_is_gone
 from ustar.app.registry.artifacts import Artifacts
 from ustar.app.registry.store import Registry
-from ustar.app.settings import Settings
+from ustar.app.settings import Settings, SetupError
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ustar.worker")
 
-_BEAT_SECONDS, _LEASE_SECONDS = 1.0, 10.0
-
-
-class _Roll:
-    """A worker is gone when its count of beats stands still by our own clock, so clocks need not agree."""
-
-    def __init__(self, database: Database) -> None:
-        self.id, self._database = uuid.uuid4().hex, database
-        self._seen: dict[tuple[str, int], float] = {}
-
-    def sign(self, beats: int | None) -> None:
-        with self._database.write() as connection:
-            if not connection.execute(workers.update().where(workers.c.id == self.id).values(beats=beats)).rowcount:
-                connection.execute(workers.insert().values(id=self.id, beats=beats))
-
-    def take_over_from_the_gone(self) -> None:
-        with self._database.read() as connection:
-            others = connection.execute(sa.select(workers).where(workers.c.id != self.id)).all()
-        now = time.monotonic()
-        self._seen = {(row.id, row.beats): self._seen.get((row.id, row.beats), now) for row in others}
-        for (worker, beats), since in self._seen.items():
-            if beats is None or now - since > _LEASE_SECONDS:
-                queue.take_over(worker)
-                with self._database.write() as connection:
-                    connection.execute(workers.delete().where(workers.c.id == worker))
+_CLEANING_SECONDS = 600
 
 
 def work(settings: Settings, supervised: bool = False) -> NoReturn:
-    logging.basicConfig(format="%(levelname)s:     worker: %(message)s")
+    logs.configure(settings)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     if supervised:
-        when_parent_exits(stopping.set)
+        when_parent_is_gone(stopping.set)
     database = Database(settings)
     database.migrate()
-    roll, runner, beats = _Roll(database), Runner(Registry(database, Artifacts(settings)), settings.device), 0
-    roll.sign(beats)
-    queue.consume(database, roll.id, runner.run)
+    registry, queue, roll = Registry(database, Artifacts(settings)), JobQueue(database), Roll(database)
+    roll.take_a_gpu(devices.find_gpus(settings.device))
+    if settings.device.startswith("cuda") and not roll.gpu:
+        raise SetupError(f"another worker has {settings.device}, and a GPU runs one job at a time")
+    roll.sign()
+    queues = {"cpu": "cpu"} | ({"gpu": roll.gpu.device} if roll.gpu else {})
+    runners = {name: Runner(registry, settings, roll.id, name, device) for name, device in queues.items()}
+    consume(database, roll.id, {name: runner.run for name, runner in runners.items()})
+    log.info("worker %s is on %s", roll.id, " and ".join(queues.values()))
+    threading.Thread(target=_keep_clean, args=(registry, queue, settings), daemon=True).start()
+    status = 0
+    try:
+        _beat(database, queue, roll, stopping)
+    except Exception as error:
+        log.error("the worker stops: %s", error, exc_info=not isinstance(error, SetupError))
+        status = 1
+    for runner in runners.values():
+        runner.stop()
+    with suppress(*UNAVAILABLE):
+        roll.leave()
+    os._exit(status)  # a normal exit would wait for the queue's threads, which hold on to their tickets on purpose
+
+
+def _beat(database: Database, queue: JobQueue, roll: Roll, stopping: threading.Event) -> None:
+    was_well = True
     while not stopping.is_set():
         try:
-            roll.sign(beats := beats + 1)
-            roll.take_over_from_the_gone()
-        except sa.exc.OperationalError as error:
-            log.warning("the database is not available: %s", error.orig)
-        stopping.wait(_BEAT_SECONDS)
-    runner.stop()
-    roll.sign(None)
-    os._exit(0)  # a normal exit would wait for the queue's thread, which holds a handed-back job on purpose
+            roll.sign()
+            for worker in roll.gone():
+                upkeep.take_over(database, queue, worker)
+            reroute(database, queue)
+            was_well = True
+        except UNAVAILABLE as error:
+            log.log(
+                logging.WARNING if was_well else logging.DEBUG, "the database is not available: %s", cause_of(error)
+            )
+            was_well = False
+        stopping.wait(BEAT_SECONDS)
+
+
+def _keep_clean(registry: Registry, queue: JobQueue, settings: Settings) -> None:
+    while True:
+        try:
+            upkeep.clean_up(registry, queue, settings.keep_jobs_days)
+        except Exception as error:
+            log.warning("the clean-up is put off: %s", cause_of(error))
+        time.sleep(_CLEANING_SECONDS)
 
 
 if __name__ == "__main__":

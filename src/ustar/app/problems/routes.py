@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Response
 from pydantic import BaseModel, Field
 
+from ustar.app.access.gate import TRAIN
 from ustar.app.bodies import DocumentBody, QueryBody, described, json_response, read_json
 from ustar.app.errors import ApiError
 from ustar.app.problems.store import find_document, store_problem
@@ -18,7 +19,7 @@ from ustar.models.problem.schema import ProblemFile
 from ustar.models.requests.simulate import OpenLoopRequest, Simulation, simulate_open_loop
 from ustar.solvers.catalogue import SOLVERS
 
-router = APIRouter(tags=["problems"])
+router = APIRouter(tags=["problems"], dependencies=[TRAIN])
 
 _CORRIDOR = examples()["corridor"]
 ProblemId = Annotated[str, Path(openapi_examples={"corridor": {"value": read_problem(_CORRIDOR).id}})]

@@ -1,64 +1,27 @@
-"""Publish, resolve and delete versions, and move aliases."""
+"""Publish and delete versions, and move aliases."""
 
-import re
 import time
-import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 
-from ustar.app.db.database import Database
-from ustar.app.db.tables import aliases, policies, registry, versions
+from ustar.app.db.database import UNAVAILABLE, Database, Row
+from ustar.app.db.tables import aliases, history, loose_files, policies, registry, versions
 from ustar.app.errors import ApiError
 from ustar.app.problems.store import store_problem
-from ustar.app.registry.artifacts import Artifacts
+from ustar.app.registry.artifacts import Artifacts, StorageError, new_key
+from ustar.app.registry.refs import CHAMPION, aliases_of, resolve, split
+from ustar.app.registry.revisions import next_revision
 from ustar.models.errors import show
 from ustar.models.policy.artifact import Manifest
 from ustar.models.problem import Problem
 
-CHAMPION = "champion"
-Row = sa.Row[*tuple[Any, ...]]
-
-
-def split(ref: str) -> tuple[str, str]:
-    """A reference's name, and its version or alias."""
-    name, at, which = unicodedata.normalize("NFC", ref).partition("@")
-    return name, which if at else CHAMPION
-
-
-def is_number(which: str) -> bool:
-    return bool(re.fullmatch("[0-9]{1,9}", which))
-
-
-def resolve(connection: sa.Connection, ref: str) -> Row:
-    name, which = split(ref)
-    query = sa.select(versions).where(versions.c.name == name)
-    if is_number(which):
-        query = query.where(versions.c.version == int(which))
-    elif which == "latest":
-        query = query.order_by(versions.c.version.desc()).limit(1)
-    else:
-        query = query.join(aliases).where(aliases.c.alias == which)
-    if row := connection.execute(query).first():
-        return row
-    known = sa.select(versions.c.version, versions.c.grade).where(versions.c.name == name)
-    listed = [row._asdict() for row in connection.execute(known.order_by(versions.c.version))]
-    if not listed:
-        raise ApiError(404, f"no policy is named {show(name)}")
-    if which == CHAMPION:
-        detail = f"{name} has no champion; ask for a version, such as {name}@{listed[-1]['version']}, or promote one"
-        raise ApiError(409, detail, versions=listed)
-    raise ApiError(404, f"{name} has no version or alias {show(which)}", versions=listed)
-
-
-def aliases_of(connection: sa.Connection, version: Row) -> list[str]:
-    query = sa.select(aliases.c.alias).where(aliases.c.name == version.name, aliases.c.version == version.version)
-    return list(connection.scalars(query.order_by(aliases.c.alias)))
-
 
 class Registry:
+    """A file is listed as loose before it is written and from when its version is deleted, so none is ever lost
+    track of, and none is removed merely because this database does not know it."""
+
     def __init__(self, database: Database, artifacts: Artifacts) -> None:
         self.database, self.artifacts = database, artifacts
 
@@ -70,11 +33,29 @@ class Registry:
         with self.database.read() as connection:
             return resolve(connection, ref)
 
+    def changed_since(self, revision: int) -> set[str]:
+        with self.database.read() as connection:
+            return set(connection.scalars(sa.select(policies.c.name).where(policies.c.revision > revision)))
+
+    def aliased(self, since: int, most: int) -> dict[str, Row]:
+        """The aliased versions of the policies changed last, by reference."""
+        query = sa.select(aliases.c.alias, *versions.c["name", "version", "artifact", "size"])
+        query = query.select_from(policies.join(aliases, aliases.c.name == policies.c.name).join(versions, _POINTED))
+        with self.database.read() as connection:
+            rows = connection.execute(
+                query.where(policies.c.revision > since).order_by(policies.c.revision.desc()).limit(most)
+            ).all()
+        return {f"{row.name}@{row.alias}": row for row in rows} | {
+            row.name: row for row in rows if row.alias == CHAMPION
+        }
+
     @contextmanager
-    def _change(self) -> Iterator[sa.Connection]:
+    def _change(self, name: str) -> Iterator[sa.Connection]:
         with self.database.write() as connection:
-            connection.execute(registry.update().values(revision=registry.c.revision + 1))
             yield connection
+            connection.execute(
+                policies.update().where(policies.c.name == name).values(revision=next_revision(connection))
+            )
 
     def publish(
         self,
@@ -82,13 +63,19 @@ class Registry:
         artifact: bytes,
         manifest: Manifest,
         problem: Problem,
+        who: str,
         also: Callable[[sa.Connection, int], None] = lambda connection, version: None,
     ) -> int:
         """Store the next version of `name`. `also` joins the transaction, and may raise to call it off."""
-        grade = manifest.verdict["grade"] if manifest.verdict else None
-        key = self.artifacts.put(artifact)
-        with self._change() as connection:
-            try:
+        grade, key = manifest.verdict["grade"] if manifest.verdict else None, new_key()
+        with self.database.write() as connection:
+            _loosen(connection, key)
+        try:
+            self.artifacts.put(key, artifact)
+            with self._change(name) as connection:
+                claimed = loose_files.delete().where(loose_files.c.artifact == key, loose_files.c.since > 0)
+                if not connection.execute(claimed).rowcount:
+                    raise StorageError("publishing took so long that its file was cleaned up")
                 store_problem(connection, problem)
                 named = policies.c.name == name
                 if not connection.scalar(sa.select(policies.c.name).where(named)):
@@ -110,18 +97,17 @@ class Registry:
                     )
                 )
                 if grade == "good" and not policy.had_champion:
-                    _point(connection, name, CHAMPION, policy.last_version)
+                    _point(connection, name, CHAMPION, policy.last_version, who)
                 also(connection, policy.last_version)
-            except Exception:
-                # Only here is it certain that nothing was committed.
-                self.artifacts.delete(key)
-                raise
+        except Exception:
+            self._try_to_remove(key)
+            raise
         return int(policy.last_version)
 
-    def set_alias(self, name: str, alias: str, version: int, force: bool) -> None:
-        with self._change() as connection:
+    def set_alias(self, name: str, alias: str, version: int, force: bool, who: str) -> None:
+        with self._change(name) as connection:
             target = resolve(connection, f"{name}@{version}")
-            query = sa.select(versions).join(aliases).where(aliases.c.name == target.name, aliases.c.alias == alias)
+            query = sa.select(versions).join(aliases).where(aliases.c.name == name, aliases.c.alias == alias)
             current = connection.execute(query).first()
             if current and current.layout != target.layout and not force:
                 differing = " and ".join(key for key in target.layout if target.layout[key] != current.layout[key])
@@ -130,27 +116,61 @@ class Registry:
                     f"version {version} lays out {differing} differently from version {current.version}, "
                     'which callers use now; send "force": true to move the alias anyway',
                 )
-            _point(connection, target.name, alias, version)
+            _point(connection, name, alias, version, who)
 
-    def delete_alias(self, name: str, alias: str) -> None:
-        with self._change() as connection:
-            if not connection.execute(
-                aliases.delete().where(aliases.c.name == name, aliases.c.alias == alias)
-            ).rowcount:
+    def delete_alias(self, name: str, alias: str, who: str) -> None:
+        with self._change(name) as connection:
+            if (version := _unpoint(connection, name, alias)) is None:
                 raise ApiError(404, f"{show(name)} has no alias {show(alias)}")
+            _record(connection, who, "delete alias", name=name, alias=alias, version=version)
 
-    def delete(self, ref: str) -> None:
-        with self._change() as connection:
+    def delete(self, ref: str, who: str) -> None:
+        with self._change(split(ref)[0]) as connection:
             row = resolve(connection, ref)
             if held := aliases_of(connection, row):
                 detail = f"{row.name}@{row.version} has the alias {', '.join(held)}; move or delete that first"
                 raise ApiError(409, detail, aliases=held)
             connection.execute(versions.delete().where(versions.c.name == row.name, versions.c.version == row.version))
-        self.artifacts.delete(row.artifact)
+            _loosen(connection, row.artifact)
+            _record(connection, who, "delete version", name=row.name, version=row.version)
+        self._try_to_remove(row.artifact)
+
+    def remove_loose(self, which: sa.ColumnElement[bool]) -> None:
+        """Each is first marked, by a time of 0, so that no version can come to own it meanwhile."""
+        with self.database.write() as connection:
+            keys = connection.scalars(
+                loose_files.update().where(which).values(since=0).returning(loose_files.c.artifact)
+            ).all()
+        for key in keys:
+            self.artifacts.delete(key)
+            with self.database.write() as connection:
+                connection.execute(loose_files.delete().where(loose_files.c.artifact == key))
+
+    def _try_to_remove(self, key: str) -> None:
+        with suppress(StorageError, *UNAVAILABLE):  # a worker's clean-up tries again
+            self.remove_loose(loose_files.c.artifact == key)
 
 
-def _point(connection: sa.Connection, name: str, alias: str, version: int) -> None:
-    connection.execute(aliases.delete().where(aliases.c.name == name, aliases.c.alias == alias))
+_POINTED = (versions.c.name == aliases.c.name) & (versions.c.version == aliases.c.version)
+
+
+def _loosen(connection: sa.Connection, key: str) -> None:
+    connection.execute(loose_files.insert().values(artifact=key, since=time.time()))
+
+
+def _record(connection: sa.Connection, who: str, action: str, **fields: object) -> None:
+    connection.execute(history.insert().values(at=time.time(), who=who, action=action, **fields))
+
+
+def _unpoint(connection: sa.Connection, name: str, alias: str) -> int | None:
+    removed = aliases.delete().where(aliases.c.name == name, aliases.c.alias == alias)
+    version: int | None = connection.scalar(removed.returning(aliases.c.version))
+    return version
+
+
+def _point(connection: sa.Connection, name: str, alias: str, version: int, who: str) -> None:
+    previous = _unpoint(connection, name, alias)
     connection.execute(aliases.insert().values(name=name, alias=alias, version=version))
+    _record(connection, who, "promote", name=name, alias=alias, version=version, previous=previous)
     if alias == CHAMPION:
         connection.execute(policies.update().where(policies.c.name == name).values(had_champion=True))

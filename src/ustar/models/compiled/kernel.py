@@ -24,6 +24,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NaN and infinity keep their meaning; sums may be reordered so that they vectorise.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_SOURCES = (
+    "models/*",
+    "models/compiled/*",
+    "models/policy/*",
+    "models/trains/*",
+    "solvers/trajectory/*",
+    "solvers/*/backups",
+)
+BODIES: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}  # by the stub and the kind of `implements`
+
+
+def cache_home() -> Path:
+    return Path(numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ustar")
 
 
 @cache
@@ -31,11 +44,9 @@ def _cache_folder() -> str:
     """A folder for this version of the kernels and what they import."""
     digest = hashlib.sha256()
     package = Path(__file__).parents[2]
-    patterns = "models/**/*.py", "solvers/trajectory/*.py", "solvers/ft_dp/backups.py"
-    for path in sorted(path for pattern in patterns for path in package.glob(pattern)):
+    for path in sorted(path for pattern in _SOURCES for path in package.glob(f"{pattern}.py")):
         digest.update(path.read_bytes())
-    home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(home, "ustar", digest.hexdigest()[:16])
+    return str(cache_home() / digest.hexdigest()[:16])
 
 
 class ByContent(UserWideCacheLocator):  # type: ignore[misc]
@@ -90,6 +101,7 @@ def implements(stub: Callable[..., Any], kind: type) -> Callable[[Function], Fun
         def choose(first: Any, *_: Any) -> Function | None:
             return function if getattr(first, "instance_class", None) is kind else None
 
+        BODIES[stub, kind] = function
         return function
 
     return register

@@ -9,7 +9,7 @@ import hashlib
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import casadi as ca
@@ -17,11 +17,14 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ustar.models.arrays import Floats
+from ustar.models.compiled import objects
 from ustar.models.compiled.program import Program, flatten
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
+_TRIPLE, _CPU, _FEATURES = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+_COMPILER = f"{llvm.llvm_version_info} {_TRIPLE} {_CPU} {_FEATURES}"
 _OPTIMISE_UP_TO = 30_000  # instructions; past this, optimising takes seconds
 _BLOCK = 500  # LLVM's scheduler is quadratic in the length of a basic block
 
@@ -65,12 +68,17 @@ _FUNCTIONS = {
 
 
 class _Engine:
-    def __init__(self, text: str, optimised: bool) -> None:
+    def __init__(self, key: str, text: str, optimised: bool) -> None:
         self._context = llvm.create_context()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=int(optimised), jit=True
+        machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(
+            cpu=_CPU, features=_FEATURES, opt=int(optimised), jit=True
         )
-        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(text, self._context), machine)
+        if not (compiled := objects.find(key)):
+            with llvm.parse_assembly(text, self._context) as module:
+                module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
+                objects.keep(key, compiled := machine.emit_object(module))
+        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly("", self._context), machine)
+        self._jit.add_object_file(llvm.ObjectFileRef.from_data(compiled))
         self._jit.finalize_object()
         self.one: int = self._jit.get_function_address("one")
         self.rows = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)(self._jit.get_function_address("rows"))
@@ -82,7 +90,7 @@ class _Engine:
 
 
 @lru_cache(128)
-def _slot(digest: bytes) -> list[_Engine]:
+def _slot(key: str) -> list[_Engine]:
     """Room for the engine of one text: a job compiles the same functions for its solver and for its verdict."""
     return []
 
@@ -97,8 +105,9 @@ class Native:
         self.argument_sizes, self.result_sizes = program.argument_sizes, program.result_sizes
         self.operations = len(program.instructions)
         text = _module(program)
-        if not (slot := _slot(hashlib.sha256(text.encode()).digest())):
-            slot.append(_Engine(text, self.operations <= _OPTIMISE_UP_TO))
+        key = hashlib.sha256(f"{_COMPILER} {text}".encode()).hexdigest()
+        if not (slot := _slot(key)):
+            slot.append(_Engine(key, text, self.operations <= _OPTIMISE_UP_TO))
         self._engine = slot[0]
         self.address, self._rows = self._engine.one, self._engine.rows
 
@@ -127,18 +136,25 @@ class Code:
     """Keeps functions alive for the kernels that hold only their addresses."""
 
     def __init__(self) -> None:
-        self._functions: dict[int, Native] = {}
+        self._functions: dict[int, tuple[Native, Callable[[], Program]]] = {}
+
+    def __contains__(self, address: int) -> bool:
+        return address in self._functions
 
     def add(self, arguments: Sequence[ca.SX], results: Sequence[ca.SX], is_derivative: bool = False) -> int:
-        function = Native.of(arguments, results, is_derivative)
-        self._functions[function.address] = function
+        program = partial(flatten, arguments, results, is_derivative)
+        function = Native(program())
+        self._functions[function.address] = function, program
         return function.address
 
     def share(self, other: "Code") -> None:
         self._functions |= other._functions
 
+    def program(self, address: int) -> Program:
+        return self._functions[address][1]()
+
     def operations(self, *addresses: int) -> int:
-        return sum(self._functions[address].operations for address in addresses if address)
+        return sum(self._functions[address][0].operations for address in addresses if address)
 
 
 def _module(program: Program) -> str:

@@ -1,7 +1,7 @@
 """What a served policy computes, once: wrap the state, apply the law, bound, project, and judge the trust.
 
 `answer` and every kernel below it keep to counted loops, arithmetic and arrays that the caller supplies, so
-the same source can be translated to C. tests/models/test_kernel_subset.py holds them to that.
+that `models/export` can translate the same source to C.
 """
 
 import math

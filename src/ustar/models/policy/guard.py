@@ -230,9 +230,9 @@ def _predict(
         share = (step if step else _GLANCE) / steps
         earlier, later, h, passed = t + passed * hold, t + share * hold, (share - passed) * hold, share
         for i in range(agents):
-            ours, effect = y[i * n :], effects[i * n * m :]
-            call(guard.advance, (earlier, ours, u[i * m :], parameters, plant.constants[i], effect, h, work, work[n:]))
-            copy(work, ours, n)
+            own, effect = y[i * n :], effects[i * n * m :]
+            call(guard.advance, (earlier, own, u[i * m :], parameters, plant.constants[i], effect, h, work, work[n:]))
+            copy(work, own, n)
             copy(work[n:], effect, n * m)
         for k in range(int(watched[1])):
             i, j = int(watched[3 + 2 * k]), int(watched[4 + 2 * k])

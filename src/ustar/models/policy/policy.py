@@ -40,7 +40,7 @@ class GuardedPlant(CompiledPlant):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._guard = compile_guard(problem, self._code)
+        self._guard = compile_guard(problem, self.code)
         controls = problem.layout.controls
         self._bounds = np.array([controls.low, controls.high, problem.layout.idle_control])
 
@@ -55,10 +55,13 @@ class Policy:
     def __init__(self, plant: GuardedPlant, kind: str, tensors: Mapping[str, Floats], hold: float, span: float) -> None:
         self.plant, self.problem = plant, plant.problem
         self.kind, self.hold, self.span = kind, hold, span
-        self._code, checked = Code(), Tensors(tensors)
+        self.code, checked = Code(), Tensors(tensors)
+        self.code.share(plant.code)
         self.tensors = checked.arrays
-        self.controller = plant.controller(LAWS[kind](self.problem, checked, self._code))
+        self.controller = plant.controller(LAWS[kind](self.problem, checked, self.code))
         self.trust = read_trust(self.problem, checked)
+        self._own = 2 * len(self.problem.x_names) + len(self.problem.u_names)
+        self.scratch = self._own + self.controller.scratch  # the numbers that `answer` works in
         self._answer_rows: Any = None
         self.operations: int = self.controller.law.operations + (
             20 * plant.operations if self.controller.guard.advance else 0
@@ -78,7 +81,7 @@ class Policy:
             np.ascontiguousarray(parameters, float),
         )
         found = Answers(np.empty((count, controls)), np.empty(count), np.empty(count, np.int64), np.empty((count, 2)))
-        work = np.empty(2 * x.shape[1] + controls + (controller or self.controller).scratch)
+        work = np.empty(self._own + (controller or self.controller).scratch)
         arguments = controller or self.controller, self.trust, t, x, parameters, float(hold), *found, work
         if self._answer_rows is None and not controller:
             self._answer_rows = specialised(answer_rows, *arguments)

@@ -52,9 +52,10 @@ def locate(times: Floats, t: float) -> tuple[int, float]:
     """The interval that holds t, and the share of it that has passed."""
     low, high = 0, len(times) - 1
     for _ in range(32):
-        if high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if times[middle] <= t else (low, middle)
+        if high - low <= 1:
+            break
+        middle = (low + high) // 2
+        low, high = (middle, high) if times[middle] <= t else (low, middle)
     return low, min(max((t - times[low]) / (times[high] - times[low]), 0.0), 1.0)
 
 

@@ -7,10 +7,20 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.errors import InputError, pointer
 
+_LINE = 64  # bytes
+
+
+def _aligned(array: Floats) -> Floats:
+    """A copy that begins on a cache line. A network whose rows straddle lines takes a quarter longer."""
+    room = np.empty(array.size + _LINE // 8)
+    copy = room[-room.ctypes.data % _LINE // 8 :][: array.size].reshape(array.shape)
+    copy[...] = array
+    return copy
+
 
 class Tensors:
     def __init__(self, arrays: Mapping[str, Floats]) -> None:
-        self.arrays = {name: np.array(array, float, order="C") for name, array in arrays.items()}
+        self.arrays = {name: _aligned(np.asarray(array)) for name, array in arrays.items()}
 
     def take(self, name: str, *shape: int | None) -> Floats:
         """The tensor `name`. None in the shape stands for any length."""

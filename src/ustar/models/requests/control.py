@@ -12,15 +12,19 @@ from ustar.models.simulation import Cases
 from ustar.models.validation import Record
 
 Status = Literal["trusted", "refined", "untrusted", "infeasible"]
+HOLD_FACTOR = 1e6  # how far a query's hold may be from the policy's own
 
 
-class ControlRequest(Record):
-    x: Rows = Field(description="One state, or a list of states.")
-    t: OneOrMany = Field(None, description="One time, or one for each state. Optional with an infinite horizon.")
-    parameters: dict[str, OneOrMany] | None = None
+class QueryOptions(Record):
     hold: float | None = Field(None, gt=0, description="How long the control will be held; the policy's by default.")
     budget_ms: float = Field(20, ge=0, le=10_000, description="For online optimisation, over the whole request.")
     refine: Literal["untrusted", "always"] = "untrusted"
+
+
+class ControlRequest(QueryOptions):
+    x: Rows = Field(description="One state, or a list of states.")
+    t: OneOrMany = Field(None, description="One time, or one for each state. Optional with an infinite horizon.")
+    parameters: dict[str, OneOrMany] | None = None
 
 
 class ControlAnswer(BaseModel):
@@ -38,13 +42,29 @@ class Query(NamedTuple):
     always: bool  # refine trusted states too
 
 
-def read_query(policy: Policy, data: Any) -> Query:
-    request = ControlRequest.read(data)
-    cases, is_batch = read_cases(policy.problem, request.t, request.x, request.parameters)
-    hold = request.hold or policy.hold
-    if not 1e-6 < hold / policy.hold < 1e6:
-        raise InputError.at("/hold", f"found {hold:g}; expected within a millionfold of the policy's {policy.hold:g}")
-    return Query(cases, is_batch, hold, request.budget_ms / 1000, request.refine == "always")
+DEFAULTS, _BARE = QueryOptions.read({}), {"t", "x"}
+
+
+def hold_of(policy: Policy, options: QueryOptions) -> float:
+    if options.hold is None:
+        return policy.hold
+    if not policy.hold / HOLD_FACTOR < options.hold < policy.hold * HOLD_FACTOR:
+        detail = f"found {options.hold:g}; expected within a millionfold of the policy's {policy.hold:g}"
+        raise InputError.at("/hold", detail)
+    return options.hold
+
+
+def build_query(policy: Policy, t: Any, x: Any, parameters: dict[str, Any] | None, options: QueryOptions) -> Query:
+    cases, is_batch = read_cases(policy.problem, t, x, parameters)
+    return Query(cases, is_batch, hold_of(policy, options), options.budget_ms / 1000, options.refine == "always")
+
+
+def read_query(policy: Policy, data: Any, options: QueryOptions = DEFAULTS) -> Query:
+    """`options` stand where the data gives none."""
+    if type(data) is dict and data.keys() <= _BARE and data.get("x") is not None:
+        return build_query(policy, data.get("t"), data["x"], None, options)
+    request = ControlRequest.read(data if options is DEFAULTS or type(data) is not dict else dict(options) | data)
+    return build_query(policy, request.t, request.x, request.parameters, request)
 
 
 def reply(query: Query, answers: Answers) -> dict[str, Any]:

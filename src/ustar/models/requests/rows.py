@@ -1,5 +1,7 @@
 """The times, states and parameters of a request, for one state or many."""
 
+import math
+from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,24 +13,37 @@ from ustar.models.errors import InputError, pointer, show, unknown
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases
 
-_NUMBERS = {"type": "array", "items": {"type": "number"}}
-OneOrMany = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "number"}, _NUMBERS]})]
-Rows = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBERS, {"type": "array", "items": _NUMBERS}]})]
+NUMBERS = {"type": "array", "items": {"type": "number"}}
+OneOrMany = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "number"}, NUMBERS]})]
+Rows = Annotated[Any, WithJsonSchema({"anyOf": [NUMBERS, {"type": "array", "items": NUMBERS}]})]
 
+_PLAIN = {int, float}
 _ROUNDING = 1e-6  # of the horizon; enough for a time that passed through single precision
 
 
 def numbers(source: Any, place: str) -> Floats:
     """Finite numbers, in lists of even length."""
+    kinds = set(map(type, source)) if type(source) is list else None
+    if kinds == {list} and len(set(map(len, source))) == 1:
+        flat = list(chain.from_iterable(source))
+        if _is_plain(flat, kinds := set(map(type, flat))):
+            return np.array(flat, float).reshape(len(source), len(source[0]))
+    elif kinds is not None and _is_plain(source, kinds):
+        return np.array(source, float)
     try:
         array = np.asarray(source)
     except ValueError:
         array = np.asarray(None)
-    # numpy reads a boolean among numbers as one. Only a small request is searched for that.
-    if array.dtype.kind not in "fiu" or not np.isfinite(array).all() or (array.ndim == 1 and bool in map(type, source)):
-        _find_fault(source, place, 0)
+    # numpy reads a boolean among numbers as one.
+    if array.dtype.kind not in "fiu" or not np.isfinite(array).all() or (kinds and bool in kinds):
+        _find_fault(source.tolist() if isinstance(source, np.ndarray) else source, place, 0)
         raise InputError.at(place, "expected numbers, or lists of numbers of one length")
     return array.astype(float, order="C", copy=False)
+
+
+def _is_plain(items: list[Any], kinds: set[type]) -> bool:
+    """The usual case, which is quicker to confirm than numpy is to ask."""
+    return kinds <= _PLAIN and abs(sum(items)) < math.inf
 
 
 def _find_fault(source: Any, place: str, depth: int) -> None:
@@ -60,6 +75,11 @@ def _for_each(source: Any, place: str, count: int) -> Floats:
     return array
 
 
+def time_slack(problem: Problem) -> float:
+    """How far outside the horizon a time is put down to rounding."""
+    return _ROUNDING * (problem.horizon if problem.horizon < math.inf else problem.hold)
+
+
 def read_cases(problem: Problem, t: Any, x: Any, parameters: dict[str, Any] | None) -> tuple[Cases, bool]:
     """Also says whether x was a list of states."""
     states = rows_of(x, "/x", problem.x_names)
@@ -73,14 +93,15 @@ def read_cases(problem: Problem, t: Any, x: Any, parameters: dict[str, Any] | No
     elif t is None:
         raise InputError.at("/t", f"the key 't' is required, since the horizon is finite ({horizon:g})")
     else:
-        given, slack = _for_each(t, "/t", count), _ROUNDING * (horizon if horizon < np.inf else problem.hold)
+        given, slack = _for_each(t, "/t", count), time_slack(problem)
         for k in np.flatnonzero((given < -slack) | (given > horizon + slack))[:1]:
             raise InputError.at(
                 f"/t/{k}" if given.ndim else "/t", f"found {given.flat[k]:.9g}; expected 0 to {horizon:g}"
             )
         times[:] = given.clip(0, horizon)
     values = np.empty((count, len(problem.default_parameters)))
-    values[:] = problem.default_parameters
+    if values.size:
+        values[:] = problem.default_parameters
     for name, source in (parameters or {}).items():
         known, place = problem.names["parameters"], pointer("parameters", name)
         if name not in known:

@@ -1,10 +1,10 @@
 """A request to simulate, in closed or open loop, and its answer."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, WithJsonSchema
 
 from ustar.models import limits
 from ustar.models.arrays import Floats
@@ -13,14 +13,14 @@ from ustar.models.plant import CompiledPlant
 from ustar.models.policy.policy import Policy
 from ustar.models.problem import Problem, build_problem
 from ustar.models.problem.schema import Source
-from ustar.models.requests.rows import OneOrMany, Rows, read_cases, rows_of
+from ustar.models.requests.rows import NUMBERS, OneOrMany, Rows, read_cases, rows_of
 from ustar.models.simulation import Cases, Conditions, Runs, Schedule, simulate
 from ustar.models.validation import Record
 
 
 class Shock(Record):
     t: float
-    dx: list[float]
+    dx: Annotated[Any, WithJsonSchema(NUMBERS)]
 
 
 class SimulationRequest(Record):
@@ -100,7 +100,9 @@ def _shocks(problem: Problem, shocks: list[Shock], first: float, last: float) ->
         with within(pointer("shocks", k)):
             if not first <= shock.t <= last:
                 raise InputError.at("/t", f"found {shock.t:g}; expected a time within the run, {first:g} to {last:g}")
-            rows[k] = [shock.t, *rows_of(shock.dx, "/dx", problem.x_names)]
+            if (dx := rows_of(shock.dx, "/dx", problem.x_names)).ndim > 1:
+                raise InputError.at("/dx", "found rows; expected one displacement, which strikes every run")
+            rows[k] = [shock.t, *dx]
     return rows[np.argsort(rows[:, 0], kind="stable")]
 
 

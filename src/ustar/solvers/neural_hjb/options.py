@@ -128,4 +128,5 @@ NEURAL_HJB = Solver(
     features.refusals("neural-hjb", *features.BEYOND_VALUE_FUNCTIONS, _hard_controls),
     "ustar.solvers.neural_hjb.training:solve",
     verdict_seconds=lambda problem: 24.0 if shares_weights(problem) else 5.0,
+    uses_gpu=True,
 )

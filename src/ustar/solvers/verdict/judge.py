@@ -56,9 +56,15 @@ class _Trial:
         return np.asarray(self.costs.mean(axis=1))
 
 
-def evaluate(policy: Policy, options: EvaluationOptions, report: Callable[[Progress], None], began: float) -> Verdict:
+def evaluate(
+    policy: Policy,
+    options: EvaluationOptions,
+    report: Callable[[Progress], None],
+    began: float,
+    longest: float = math.inf,
+) -> Verdict:
     """A longer verdict on a stored policy, with its trust as it is."""
-    seconds = options.time_limit or _EVALUATION_SECONDS
+    seconds = min(options.time_limit or _EVALUATION_SECONDS, longest)
     return judge(
         policy,
         options.seed,

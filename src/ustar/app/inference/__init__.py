@@ -1,0 +1,1 @@
+"""The Open Inference Protocol on /v2, with the binary-tensor extension."""

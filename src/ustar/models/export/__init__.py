@@ -1,0 +1,1 @@
+"""A policy as C99, translated from the kernels and the graphs that the server runs."""

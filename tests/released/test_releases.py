@@ -1,0 +1,28 @@
+"""What each release stored must open whole. `make.py` adds a release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.app.backends import Backend
+from tests.app.running import Server
+
+
+@pytest.mark.parametrize("release", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
+def test_a_data_folder_opens_answers_as_before_and_finishes_its_jobs(release, tmp_path):
+    shutil.unpack_archive(release, tmp_path)
+    said = json.loads((tmp_path / "said.json").read_text())
+    with Server(Backend(tmp_path)) as server:
+        for page, before in said["pages"].items():
+            now = server.client.get(page).json()
+            assert {key: now[key] for key in before} == before
+        for name, before in said["answers"].items():
+            now = server.client.post(f"/v1/policies/{name}@live/control", json=said["query"]).json()
+            assert now["status"] == before["status"]
+            for part in ("u", "value"):
+                assert np.array(now[part]) == pytest.approx(np.array(before[part]), rel=1e-6)
+        for job in said["unfinished"]:
+            assert server.finished(job.rpartition("/")[2])["policy"]["version"] == 1
