@@ -43,9 +43,9 @@ def main():
     with serving() as client:
         for name in sys.argv[1:] or EXAMPLES + OTHERS:
             began = time.perf_counter()
-            verdict = train(client, name, solver="neural-hjb")["verdict"]
+            verdict = train(client, name, "neural-hjb").verdict
             print(f"{name}: {time.perf_counter() - began:.0f} s (verdict {verdict['seconds']} s), {verdict['grade']}")
-            check(artifact.load(client.get(f"/v1/policies/{name}@1/artifact").content)[0])
+            check(artifact.load(client.download(f"{name}@1", client.folder / "version.zip").read_bytes())[0])
 
 
 if __name__ == "__main__":

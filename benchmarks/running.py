@@ -1,39 +1,45 @@
-"""A temporary server on loopback for the benchmarks."""
+"""A temporary server on loopback for the benchmarks, with authentication on."""
 
+import os
+import secrets
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
+from pathlib import Path
 
-import httpx
 from scoring import problem_text
+
+from ustar_client import Client
+
+KEY = secrets.token_urlsafe()
+KEPT = Path(__file__).with_name("trained")  # not in git
 
 
 @contextmanager
-def serving():
+def serving(*flags):
+    """The client has the server's `pid` and data `folder`. USTAR_DATABASE_URL and USTAR_STORAGE_URL apply."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "ustar", "serve", "--host", "127.0.0.1", "--port", "0", "--data-dir", folder]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        environment = os.environ | {"USTAR_BOOTSTRAP_KEY": KEY, "USTAR_LOG_LEVEL": "warning"}
+        with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True, env=environment) as server:
             try:
-                url = server.stdout.readline().split()[2].rstrip(",")
-                with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-                    while client.get("/readyz").is_error:
-                        time.sleep(0.2)
+                with Client(server.stdout.readline().split()[2].rstrip(","), KEY) as client:
+                    client.pid, client.folder = server.pid, Path(folder)
+                    client.wait_until_ready()
                     yield client
             finally:
                 server.terminate()
 
 
-def finished(client, response):
-    job = response.raise_for_status().json()
-    while not job["finished_at"]:
-        time.sleep(0.2)
-        job = client.get(f"/v1/jobs/{job['id']}").json()
-    assert job["status"] == "succeeded", job["error"]
-    return job
+def train(client, name, solver="auto", options=None):
+    return client.train(problem_text(name).encode(), solver, options, progress=False)
 
 
-def train(client, name, **request):
-    problem = client.post("/v1/problems", content=problem_text(name)).json()["id"]
-    return finished(client, client.post("/v1/jobs", json={"problem": problem, **request}))
+def trained(client, name, solver):
+    """The file of a version with default options, which is kept for the next run. It is served as NAME-SOLVER@1."""
+    KEPT.mkdir(exist_ok=True)
+    if not (file := KEPT / f"{name}-{solver}.zip").exists():
+        client.download(train(client, name, solver).ref, file)
+    client.upload(file.stem, file)
+    return file

@@ -1,104 +1,114 @@
-"""A control query over loopback beside a typed FastAPI echo route, and each interface on small and large inputs.
+"""One trusted query beside its peers in one run, then while a job trains and an alias moves, then with a budget.
 
 python benchmarks/serving.py
 """
 
-import json
-import socket
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
-from fastapi import FastAPI
-from pydantic import BaseModel
-from running import serving, train
+import psutil
+import torch
+from callers import Http, WebSocket, echoing, seconds
+from running import KEY, serving, trained
+from scoring import problem_text
 
-echo = FastAPI()
+import ustar
+from ustar.models.policy import artifact
+
+MOVER = """
+import sys, time
+from ustar_client import Client
+client = Client(*sys.argv[1:3])
+for _ in range(8):
+    client.promote(f"moving@{client.upload('moving', sys.argv[3])['version']}")
+    time.sleep(0.3)
+"""
 
 
-class Query(BaseModel):
-    t: float
-    x: list[float]
+def in_eager_torch(file):
+    """The policy's own network and its gradient, and nothing else of a query."""
+    torch.set_num_threads(1)
+    stored = artifact.load(file.read_bytes())[0].tensors
+    first, hidden, biases, output = (
+        torch.tensor(stored[f"own_{part}"]).float() for part in ("first", "hidden", "biases", "output")
+    )
+    state = np.ones((1, len(first)), np.float32)
 
+    def query():
+        s = torch.from_numpy(state).requires_grad_()
+        a = (1 + torch.addmm(biases[0], s, first) ** 2).sqrt()
+        for matrix, bias in zip(hidden, biases[1:], strict=True):
+            a = a + (1 + torch.addmm(bias, a, matrix) ** 2).sqrt()
+        return torch.autograd.grad((a @ output).sum(), s)[0].numpy()
 
-@echo.post("/echo")
-async def echo_route(query: Query) -> Query:
     return query
 
 
-class Caller:
-    """One kept connection, with as little client as possible between the clock and the server."""
-
-    def __init__(self, port, path, body):
-        self.socket = socket.create_connection(("127.0.0.1", port))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        content = json.dumps(body)
-        head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-        self.request = f"{head}Content-Length: {len(content)}\r\n\r\n{content}".encode()
-
-    def seconds(self):
-        began = time.perf_counter()
-        self.socket.sendall(self.request)
-        head, _, content = self.socket.recv(1 << 20).partition(b"\r\n\r\n")
-        missing = int(head.partition(b"content-length: ")[2].split()[0]) - len(content)
-        while missing:
-            missing -= len(self.socket.recv(missing))
-        assert head.startswith(b"HTTP/1.1 200"), content
-        return time.perf_counter() - began
-
-
-def beside_the_echo(port, queries):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        echo_port = probe.getsockname()[1]
-    flags = ["--port", str(echo_port), "--log-level", "warning", "--no-proxy-headers", "--no-server-header"]
-    with subprocess.Popen([sys.executable, "-m", "uvicorn", "serving:echo", "--app-dir", sys.path[0], *flags]) as peer:
-        try:
-            time.sleep(4)
-            callers = {"typed FastAPI echo": Caller(echo_port, "/echo", queries["corridor"])}
-            callers |= {name: Caller(port, f"/v1/policies/{name}@1/control", body) for name, body in queries.items()}
-            # Turns, so that a slow spell of the machine falls on all alike.
-            turns = [[[caller.seconds() for _ in range(500)] for caller in callers.values()] for _ in range(21)]
-        finally:
-            peer.terminate()
+def show(title, callers, rounds=20):
+    """In turns, so that a slow spell of the machine falls on all alike. Ratios are to the first."""
+    turns = [[seconds(call, 500) for call in callers.values()] for _ in range(rounds + 1)]
     times = 1e6 * np.concatenate(turns[1:], axis=1)
-    print("one query                  median µs   p99 µs   ratio")
+    print(f"\n{title:32} median µs   p99 µs  most µs   ratio")
     for name, row in zip(callers, times, strict=True):
-        median = np.median(row)
-        print(f"{name:26} {median:9.0f} {np.quantile(row, 0.99):8.0f} {median / np.median(times[0]):7.2f}")
-
-
-def by_size(port, name, query):
-    random = np.random.default_rng(0)
-    for route, counts in (("control", (100, 10_000)), ("simulate", (1, 100))):
-        for count in counts:
-            x = (query["x"] + 0.1 * random.standard_normal((count, len(query["x"])))).tolist()
-            body = {"t": 0, "x": x} | ({"budget_ms": 0} if route == "control" else {})
-            caller = Caller(port, f"/v1/policies/{name}@1/{route}", body)
-            median = np.median([caller.seconds() for _ in range(15)])
-            print(f"{name:11} {route:9} {count:6} states {1e3 * median:9.2f} ms")
-
-
-def budgets(port, name, query):
-    for budget in (2, 5, 20, 100):
-        caller = Caller(port, f"/v1/policies/{name}@1/control", query | {"budget_ms": budget, "refine": "always"})
-        times = 1e3 * np.array([caller.seconds() for _ in range(2000 // max(budget, 10))])
-        print(f"{name:11} budget {budget:4} ms: median {np.median(times):6.2f}, longest {times.max():6.2f}")
+        median, late, most = np.quantile(row, [0.5, 0.99, 1])
+        print(f"{name:32} {median:9.1f} {late:8.0f} {most:8.0f} {median / np.median(times[0]):7.3f}")
 
 
 def main():
-    with serving() as client:
-        queries = {}
-        for name in ("corridor", "quadcopter"):
-            train(client, name)
-            x = client.get(f"/v1/policies/{name}@1").json()["problem"]["start"]["mean"]
-            queries[name] = {"t": 0.0, "x": x}
-            if client.post(f"/v1/policies/{name}@1/control", json=queries[name]).json()["status"] != "trusted":
-                queries[name]["budget_ms"] = 0
-        beside_the_echo(client.base_url.port, queries)
-        for measure in (by_size, budgets):
-            for name, query in queries.items():
-                measure(client.base_url.port, name, query)
+    with serving() as client, echoing() as echo_port:
+        port, over_loopback, queries = client.url.port, {}, {}
+        files = {name: trained(client, name, "neural-hjb") for name in ("corridor", "quadcopter")}
+        for name, file in files.items():
+            path, x = f"/v1/policies/{file.stem}@1", client.simulate(f"{file.stem}@1").x[0]
+            queries[name] = query = {"t": 0.0, "x": x.tolist()}
+            assert client.control(f"{file.stem}@1", **query).status == "trusted"
+            over_loopback.setdefault("typed FastAPI echo", partial(Http, echo_port, "/echo", query))
+            over_loopback[f"{name}, HTTP"] = partial(Http, port, f"{path}/control", query)
+            over_loopback[f"{name}, socket, JSON"] = partial(WebSocket, port, f"{path}/stream", query)
+            over_loopback[f"{name}, socket, binary"] = partial(
+                WebSocket, port, f"{path}/stream", np.append(0, x).tobytes()
+            )
+        time.sleep(5)  # the worker's start
+        cores, servers = psutil.Process().cpu_affinity(), psutil.Process().children()
+        # On a virtual machine, waking an idle core can take as long as a query does.
+        for title, ours, theirs in (
+            ("on one core", cores[:1], cores[:1]),
+            ("on two cores", cores[:1], cores[-1:]),
+            ("unpinned", cores, cores),
+        ):
+            psutil.Process().cpu_affinity(ours)
+            for server in servers:
+                server.cpu_affinity(theirs)
+            show(f"over loopback, {title}", {name: make() for name, make in over_loopback.items()}, 10)
+        for name, file in files.items():
+            ours = partial(ustar.load(file).control, 0.0, np.array(queries[name]["x"]))
+            show(f"{name} in process", {"its network in eager torch": in_eager_torch(file), "ustar.load": ours})
+
+        job = client.submit(problem_text("corridor").encode())
+        time.sleep(10)
+        show("while a job trains", {name: make() for name, make in over_loopback.items() if "socket" not in name}, 80)
+        client.cancel(job)
+        time.sleep(8)
+
+        client.upload("moving", files["corridor"])
+        call, times = Http(port, "/v1/policies/moving/control", queries["corridor"]), []
+        call()
+        with subprocess.Popen([sys.executable, "-c", MOVER, str(client.url), KEY, files["corridor"]]) as mover:
+            while mover.poll() is None:
+                times += [*1e6 * seconds(call, 1)]
+                time.sleep(0.001)
+        median, late, most = np.quantile(times, [0.5, 0.99, 1])
+        print(f"\nat 1 kHz while 8 versions are promoted: median {median:.0f} µs, p99 {late:.0f}, most {most:.0f}\n")
+
+        for budget in (2, 5, 20, 100):
+            call = Http(
+                port, "/v1/policies/moving/control", queries["corridor"] | {"budget_ms": budget, "refine": "always"}
+            )
+            times = 1e3 * seconds(call, 2000 // max(budget, 10))
+            print(f"budget {budget:4} ms: median {np.median(times):6.2f}, longest {times.max():6.2f}")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def examples(*names):
             began = time.perf_counter()
             train(client, name, solver="ft-dp")
             seconds = time.perf_counter() - began
-            manifest = artifact.read_manifest(client.get(f"/v1/policies/{name}@1/artifact").content)
+            manifest = artifact.read_manifest(client.download(f"{name}@1", client.folder / "version.zip").read_bytes())
             verdict, training, starts = manifest.verdict, manifest.training, manifest.verdict["starts"]
             gap = "no reference" if starts["gap"] is None else f"gap {starts['gap']:.1%}"
             print(

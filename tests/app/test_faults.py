@@ -26,7 +26,8 @@ def struck(self, name):
         open(mark, "w").write(str(os.getpid()))
         # SQLite has one write lock, which no other thread may hold just then: a helper takes it, and sends the signal.
         lock = "c = sqlite3.connect(sys.argv[1], timeout=60); c.execute('BEGIN IMMEDIATE');" * self.database.is_sqlite
-        script = f"import os, sqlite3, sys, time; {lock} os.kill({os.getpid()}, {getattr(signal, name)}); time.sleep(0.2)"
+        send = f"os.kill({os.getpid()}, {getattr(signal, name)}); time.sleep(0.2)"
+        script = f"import os, sqlite3, sys, time; {lock} {send}"
         subprocess.run([sys.executable, "-c", script, self.database.engine.url.database])
     return change(self, name)
 Registry._change = struck

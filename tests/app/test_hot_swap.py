@@ -35,15 +35,13 @@ def one_client_for_each_process(server, stack):
         client = httpx.Client(base_url=server.url, trust_env=False)
         port = client.get("/readyz").raise_for_status().extensions["network_stream"].get_extra_info("client_addr")[1]
         (pid,) = (p for p in processes if any(c.raddr[1:] == (port,) for c in psutil.Process(p).net_connections()))
-        return (
-            stack.enter_context(httpx.Client())
-            if pid in found and not client.close()
-            else found.setdefault(pid, client)
-        )
+        if found.setdefault(pid, client) is client:
+            stack.callback(client.close)
+        else:
+            client.close()
+        return len(found) == len(processes)
 
-    until(lambda: find() and len(found) == len(processes))
-    for client in found.values():
-        stack.callback(client.close)
+    until(find)
     return list(found.values())
 
 

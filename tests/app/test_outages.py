@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
@@ -13,25 +13,32 @@ from tests.app.running import ENDLESS, QUICK, Server, Worker, is_alive
 from tests.helpers import SLIDER
 from ustar.models.policy import artifact
 
-QUERY = {"t": 0.5, "x": [1]}
-SHORT = {"solver": "neural-hjb", "options": {"steps": 250, "batch": 8, "width": 8}}
+QUERY = {"t": 0.5, "x": [1], "budget_ms": 0}
+
+
+def _held_job(server, **request):
+    """A job that stays running, and its training process, which SIGCONT lets go on."""
+    os.kill(trainer := server.family()[1], signal.SIGSTOP)
+    job = server.submit(SLIDER, **QUICK, **request)
+    until(lambda: server.job(job)["status"] == "running")
+    return job, trainer
 
 
 def test_a_server_killed_in_mid_job_leaves_no_orphan_and_finishes_it_after_a_restart(backend):
     with Server(backend) as server:
         server.train(SLIDER, **QUICK)
         before = server.client.post("/v1/policies/slider@1/control", json=QUERY).json()
-        running, queued = server.submit(SLIDER, device="cpu", **SHORT), server.submit(SLIDER, **QUICK)
-        server.training(running)
+        (running, trainer), queued = _held_job(server), server.submit(SLIDER, **QUICK)
         family = server.family()
         for pid in (family[0], server.process.pid):
             os.kill(pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(trainer, signal.SIGCONT)
         until(lambda: not any(map(is_alive, family)), 30)
     with Server(backend) as server:
         assert server.client.post("/v1/policies/slider@1/control", json=QUERY).json() == before
         assert {server.finished(job)["policy"]["version"] for job in (running, queued)} == {2, 3}
-        assert server.job(running)["attempt"] == 2
-        until(lambda: len(backend.files()) == 3, 30)
+        assert (server.job(running)["attempt"], len(backend.files())) == (2, 3)
 
 
 @contextmanager
@@ -57,11 +64,13 @@ def test_without_the_database_warm_policies_answer_and_all_recovers_alone(kind, 
         postgres = stack.enter_context(Postgres()) if kind == "postgresql" else None
         server = stack.enter_context(Server(Backend(tmp_path, postgres and postgres.new_database())))
         client = server.client
-        assert server.train(SLIDER, name="warm")["policy"]["grade"] == "good"
-        server.training(job := server.submit(SLIDER, name="across", **SHORT))
+        server.train(SLIDER, name="warm", **QUICK)
+        before = client.post("/v1/policies/warm@1/control", json=QUERY).json()
+        job, trainer = _held_job(server)
         with _stopped(postgres) if postgres else _full(server):
-            for _ in range(12):
-                assert client.post("/v1/policies/warm/control", json=QUERY).json()["status"] == "trusted"
+            os.kill(trainer, signal.SIGCONT)
+            for _ in range(8):
+                assert client.post("/v1/policies/warm@1/control", json=QUERY).json() == before
                 refused = client.post("/v1/jobs", json={"problem": SLIDER})
                 assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
                 time.sleep(0.5)

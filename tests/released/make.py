@@ -45,8 +45,10 @@ def fill(client):
         client.put(f"/v1/policies/{solver}/aliases/live", json={"version": 1}).raise_for_status()
         said["answers"][solver] = client.post(f"/v1/policies/{solver}@live/control", json=QUERY).json()
         said["pages"] |= {page: client.get(page).json() for page in (job, f"/v1/policies/{solver}@live")}
-    said["unfinished"] = [submit("neural-hjb", {"steps": 150, "width": 8}, "cut-off"), submit("ilqr", {}, "queued")]
+    said["unfinished"] = [submit("neural-hjb", {"steps": 10**7, "width": 8}, "cut-off"), submit("ilqr", {}, "queued")]
     wait(lambda: client.get(said["unfinished"][0]).json()["progress"]["metrics"].get("step"))
+    said["step"] = client.get(said["unfinished"][0]).json()["progress"]["metrics"]["step"]
+    time.sleep(6)  # for a checkpoint
     return said
 
 

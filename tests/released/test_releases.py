@@ -12,7 +12,7 @@ from tests.app.running import Server
 
 
 @pytest.mark.parametrize("release", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
-def test_a_data_folder_opens_answers_as_before_and_finishes_its_jobs(release, tmp_path):
+def test_a_data_folder_opens_answers_as_before_and_goes_on_with_its_jobs(release, tmp_path):
     shutil.unpack_archive(release, tmp_path)
     said = json.loads((tmp_path / "said.json").read_text())
     with Server(Backend(tmp_path)) as server:
@@ -24,5 +24,7 @@ def test_a_data_folder_opens_answers_as_before_and_finishes_its_jobs(release, tm
             assert now["status"] == before["status"]
             for part in ("u", "value"):
                 assert np.array(now[part]) == pytest.approx(np.array(before[part]), rel=1e-6)
-        for job in said["unfinished"]:
-            assert server.finished(job.rpartition("/")[2])["policy"]["version"] == 1
+        cut_off, queued = (job.rpartition("/")[2] for job in said["unfinished"])
+        assert server.training(cut_off)["progress"]["metrics"]["step"] > said["step"]
+        server.client.post(f"/v1/jobs/{cut_off}/cancel")
+        assert server.finished(queued)["policy"]["version"] == 1

@@ -1,6 +1,5 @@
 """`ustar serve`: the API, its further processes, and one worker. As a module, this is one of those processes."""
 
-import gc
 import os
 import socket
 import sys
@@ -12,12 +11,26 @@ from functools import partial
 from ipaddress import ip_address
 
 import uvicorn
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from ustar.app import logs
 from ustar.app.bodies import QUERY_BYTES
 from ustar.app.jobs.devices import find_gpus
 from ustar.app.processes import Process, supervising, when_parent_is_gone
 from ustar.app.settings import Settings, SetupError
+
+
+class _Sockets(WebSocketsSansIOProtocol):
+    """uvicorn stops reading at each message until it is taken, and those system calls cost more than a query does.
+
+    This stops only when messages pile up.
+    """
+
+    def send_receive_event_to_app(self) -> None:
+        is_first = self.queue.empty() and not self.read_paused
+        self.read_paused |= is_first
+        super().send_receive_event_to_app()
+        self.read_paused &= not is_first
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -49,14 +62,13 @@ def _api(settings: Settings, listener: socket.socket) -> Iterator[tuple[uvicorn.
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        ws=_Sockets,
         ws_max_size=QUERY_BYTES,
         ws_per_message_deflate=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=2,
     )
-    # A thread that is compiling or parsing must soon give way to a query, and the collector must have little to scan.
-    sys.setswitchinterval(1e-4)
-    gc.freeze()
+    sys.setswitchinterval(1e-4)  # a thread that is compiling or parsing must soon give way to a query
     services.start()
     try:
         yield uvicorn.Server(config), services.ready
@@ -87,7 +99,6 @@ def _join(listener: socket.socket) -> None:
     when_parent_is_gone(lambda: setattr(servers[0], "should_exit", True) if servers else os._exit(0))
     with _api(Settings(), listener) as (server, ready):
         ready.wait()
-        gc.freeze()
         servers.append(server)
         server.run([listener])
 

@@ -1,5 +1,6 @@
 """What routes share, and the threads that keep it current."""
 
+import gc
 import logging
 import threading
 import time
@@ -32,7 +33,7 @@ class Services:
         if settings.bootstrap_key:
             bootstrap(self.database, settings.bootstrap_key.get_secret_value())
         self.keyring = Keyring(self.database, is_loopback)
-        if not is_loopback and not self.keyring:
+        if not is_loopback and not self.keyring.has_keys:
             raise SetupError(
                 f"listening on {settings.host} needs an API key: set USTAR_BOOTSTRAP_KEY, or run `ustar keys create`"
             )
@@ -54,6 +55,9 @@ class Services:
     def _warm_up(self) -> None:
         warm_up.serving()
         warm_up.planning()
+        # Scanning all that is loaded by now would hold up a query for tens of milliseconds.
+        gc.collect()
+        gc.freeze()
         while not self.warm.is_settled:
             time.sleep(0.05)
         self.ready.set()

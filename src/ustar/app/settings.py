@@ -27,7 +27,7 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     processes: int = Field(1, ge=1, le=256)
     worker: bool = True
-    bootstrap_key: SecretStr | None = Field(None, min_length=16)
+    bootstrap_key: SecretStr | None = Field(None, min_length=16, max_length=1024)
     warm_versions: int = Field(128, ge=4)
     max_queued_jobs: int = Field(1000, ge=1)
     max_refinements: int = Field(64, ge=1, le=1024)
@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     job_seconds: float = Field(6 * 3600, gt=0)
     job_memory_mb: int | None = Field(None, gt=0)
+    pulse_file: Path | None = None  # that a worker touches at each beat
     keep_jobs_days: float = Field(90, gt=0)
 
     def environment(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Takes a query for a warm policy past the router and the middleware, which cost several times what the policy does.
 
-Only answers take this way. Whatever is refused goes to the whole application, to be explained, logged and counted.
+Streams take this way too. An HTTP query that is refused goes to the whole application, to be explained and logged.
 """
 
 import re
@@ -11,10 +11,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ustar.app.bodies import QUERY_BYTES, read_body
 from ustar.app.control.routes import answer_json
+from ustar.app.control.stream import stream
 from ustar.app.inference.routes import answer_tensors, ref_of
 from ustar.app.services import Services
 
 _CONTROL = re.compile(r"/v1/policies/([^/]{1,200})/control")
+_STREAM = re.compile(r"/v1/policies/([^/]+)/stream")
 _INFER = re.compile(r"/v2/models/([^/]{1,200})(?:/versions/([^/]{1,200}))?/infer")
 
 
@@ -32,6 +34,8 @@ class Shortcut:
         self._app, self._services = app, services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket" and (match := _STREAM.fullmatch(scope["path"])):
+            return await stream(self._services, match[1], scope, receive, send)
         door, ref = _route(scope["path"]) if scope.get("method") == "POST" else (None, "")
         services = self._services
         if not door or not (warm := services.warm.by_ref.get(ref)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ustar.app.access.keys import LOCAL, Scope, digest_of, list_keys
@@ -9,6 +10,7 @@ from ustar.app.db.database import Database
 from ustar.app.errors import ApiError
 
 _LOOPBACK = re.compile(rb"(https?://)?(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+_LONGEST = 2048  # of the header, past any key
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
@@ -25,16 +27,13 @@ class Keyring:
 
     def __init__(self, database: Database, is_loopback: bool) -> None:
         self._database, self.is_open = database, is_loopback
-        self._callers: dict[str, Caller] = {}
         self.reload()
-
-    def __len__(self) -> int:
-        return len(self._callers)
 
     def reload(self) -> None:
         rows = list_keys(self._database)
-        self._callers = {row.digest: Caller(row.name, row.scope) for row in rows if row.revoked_at is None}
-        self.is_open = self.is_open and not rows
+        callers = {row.digest: Caller(row.name, row.scope) for row in rows if row.revoked_at is None}
+        self._find = lru_cache(1024)(lambda secret: callers.get(digest_of(secret)))
+        self.is_open, self.has_keys = self.is_open and not rows, bool(callers)
 
     def identify(self, headers: Iterable[tuple[bytes, bytes]]) -> Caller:
         if self.is_open:
@@ -47,7 +46,7 @@ class Keyring:
             return _ANYONE
         for name, value in headers:
             if name == b"authorization" and value[:7].lower() == b"bearer ":
-                if caller := self._callers.get(digest_of(value[7:].strip())):
+                if caller := self._find(value[7:_LONGEST].strip()):
                     return caller
                 raise ApiError(401, "the API key is unknown or revoked", headers=_CHALLENGE)
         raise ApiError(

@@ -1,20 +1,21 @@
 """The WebSocket for control loops: one frame in, one frame out, from one version for its whole life."""
 
 from contextlib import suppress
+from functools import partial
 
-from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ConfigDict
+from starlette.datastructures import QueryParams
+from starlette.status import WS_1008_POLICY_VIOLATION
+from starlette.types import Receive, Scope, Send
 
 from ustar.app import errors
 from ustar.app.bodies import read_json, write_json
 from ustar.app.control.routes import json_reply
-from ustar.app.services import Shared
+from ustar.app.services import Services
 from ustar.models.errors import within
-from ustar.models.requests.control import QueryOptions, read_query
+from ustar.models.requests.control import Query, QueryOptions, read_query
 from ustar.models.requests.frames import Frames
-
-router = APIRouter()
 
 
 class StreamOptions(QueryOptions):
@@ -23,38 +24,40 @@ class StreamOptions(QueryOptions):
     parameters: str = ""  # those in each row of a binary frame, with commas between
 
 
-@router.websocket("/policies/{ref}/stream")
-async def stream(socket: WebSocket, services: Shared, ref: str) -> None:
-    warm = await run_in_threadpool(services.warm.load, ref)
-    policy, headers = warm.policy, socket.scope["headers"]
-    with within("/query"):
-        given = StreamOptions.read(dict(socket.query_params))
-        options = QueryOptions.read(given.model_dump(exclude={"parameters"}))
-        frames = Frames(policy, given.parameters.split(",") if given.parameters else [], options)
-    described = {b"ustar-version": warm.version, b"ustar-states": len(policy.problem.x_names)}
-    await socket.accept(headers=[(name, b"%d" % number) for name, number in described.items()])
+async def stream(services: Services, ref: str, scope: Scope, receive: Receive, send: Send) -> None:
+    await receive()
+    try:
+        services.keyring.identify(scope["headers"])
+        warm = await run_in_threadpool(services.warm.load, ref)
+        with within("/query"):
+            given = StreamOptions.read(dict(QueryParams(scope["query_string"])))
+            options = QueryOptions.read(given.model_dump(exclude={"parameters"}))
+            frames = Frames(warm.policy, given.parameters.split(",") if given.parameters else [], options)
+    except Exception as error:
+        await errors.response(scope["path"], error)(scope, receive, send)
+        return
+    described = {b"ustar-version": warm.version, b"ustar-states": len(warm.policy.problem.x_names)}
+    answer, write_text = partial(services.queries.answer, warm, "stream"), json_reply(warm)
 
-    async def reply_to(text: str | None, data: bytes) -> dict[str, str | bytes]:
-        if text is None:
-            return {
-                "bytes": await services.queries.answer(
-                    warm, "stream", len(data), lambda: frames.read(data), frames.write
-                )
-            }
-        reply = await services.queries.answer(
-            warm, "stream", len(text), lambda: read_query(policy, read_json(text), options), json_reply(warm)
-        )
-        return {"text": reply.decode()}
+    def read_text(text: str) -> Query:
+        return read_query(warm.policy, read_json(text), options)
 
-    with suppress(WebSocketDisconnect):
-        while (frame := await socket.receive())["type"] == "websocket.receive":
+    with suppress(OSError):  # the caller has gone
+        await send({"type": "websocket.accept", "headers": [(k, b"%d" % number) for k, number in described.items()]})
+        while (frame := await receive())["type"] == "websocket.receive":
             try:
-                services.keyring.identify(headers)
+                services.keyring.identify(scope["headers"])
             except errors.ApiError:
-                return await socket.close(status.WS_1008_POLICY_VIOLATION, "the API key is missing or revoked")
+                reason = "the API key is missing or revoked"
+                await send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION, "reason": reason})
+                return
+            reply: dict[str, str | bytes] = {"type": "websocket.send"}
             try:
-                reply = await reply_to(frame.get("text"), frame.get("bytes") or b"")
+                if (data := frame.get("bytes")) is not None:
+                    reply["bytes"] = await answer(len(data), partial(frames.read, data), frames.write)
+                else:
+                    text = frame["text"]
+                    reply["text"] = (await answer(len(text), partial(read_text, text), write_text)).decode()
             except Exception as error:
-                reply = {"text": write_json(errors.explained(error).details).decode()}
-            await socket.send({"type": "websocket.send", **reply})
-    return None
+                reply["text"] = write_json(errors.explained(error).details).decode()
+            await send(reply)

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from ustar.app import logs
@@ -46,7 +47,7 @@ def work(settings: Settings, supervised: bool = False) -> NoReturn:
     threading.Thread(target=_keep_clean, args=(registry, queue, settings), daemon=True).start()
     status = 0
     try:
-        _beat(database, queue, roll, stopping)
+        _beat(database, queue, roll, stopping, settings.pulse_file)
     except Exception as error:
         log.error("the worker stops: %s", error, exc_info=not isinstance(error, SetupError))
         status = 1
@@ -57,9 +58,11 @@ def work(settings: Settings, supervised: bool = False) -> NoReturn:
     os._exit(status)  # a normal exit would wait for the queue's threads, which hold on to their tickets on purpose
 
 
-def _beat(database: Database, queue: JobQueue, roll: Roll, stopping: threading.Event) -> None:
+def _beat(database: Database, queue: JobQueue, roll: Roll, stopping: threading.Event, pulse: Path | None) -> None:
     was_well = True
     while not stopping.is_set():
+        if pulse:
+            pulse.touch()
         try:
             roll.sign()
             for worker in roll.gone():

@@ -19,7 +19,7 @@ from ustar.models.requests.control import HOLD_FACTOR
 from ustar.models.requests.rows import time_slack
 
 # As in Python, the first of two numbers stands unless the second beats it, which decides what becomes of NaN.
-_HELPERS = {"square": "static inline double square(double a) { return a * a; }"} | {
+_HELPERS = {"power_2": "static inline double power_2(double a) { return a * a; }"} | {
     f"{name}_{kind}": f"static inline {kind} {name}_{kind}({kind} a, {kind} b) {{ return b {sign} a ? b : a; }}"
     for name, sign in (("least", "<"), ("most", ">"))
     for kind in ("long", "double")

@@ -131,7 +131,7 @@ def binary(operation: type, a: Value, b: Value) -> Value:
     if issubclass(operation, ast.cmpop):
         kind = TRUTH
     elif operation is ast.Pow:
-        return applied("square", a) if b.constant == 2 else applied("pow", a, b)
+        return applied("power_2", a) if b.constant == 2 else applied("pow", a, b)
     elif operation is ast.Div and kind != REAL:
         a, kind = cast(REAL, a), REAL
     elif operation in (ast.FloorDiv, ast.Mod, ast.RShift) and kind == REAL:

@@ -1,5 +1,8 @@
 """Queries and answers as rows of little-endian 64-bit floats."""
 
+import struct
+from typing import Any
+
 import numpy as np
 
 from ustar.models.errors import InputError, unknown
@@ -21,18 +24,20 @@ class Frames:
         hold_of(policy, options)
         self._policy, self._options, self._end = policy, options, 1 + len(policy.problem.x_names)
         self._columns = {name: self._end + k for k, name in enumerate(parameters)}
-        self._row_bytes = _FLOAT.itemsize * (self._end + len(parameters))
+        self._row = struct.Struct(f"<{self._end + len(parameters)}d")
 
     def read(self, data: bytes) -> Query:
-        count, spare = divmod(len(data), self._row_bytes)
+        count, spare = divmod(len(data), self._row.size)
         if spare or not count:
             parts = ", ".join(["t", f"{self._end - 1} for x", *self._columns])
-            detail = f"found {len(data)} bytes; expected rows of {self._row_bytes // 8} 64-bit floats ({parts})"
+            detail = f"found {len(data)} bytes; expected rows of {self._row.size // 8} 64-bit floats ({parts})"
             raise InputError.at("", detail)
-        rows = np.frombuffer(data, _FLOAT)
-        # One row is checked faster as a list.
-        columns = rows.tolist() if count == 1 else rows.reshape(count, -1).T
-        x = columns[1 : self._end] if count == 1 else columns[1 : self._end].T
+        if count == 1:
+            columns: Any = self._row.unpack(data)  # one is checked faster as plain numbers
+            x = list(columns[1 : self._end])
+        else:
+            columns = np.frombuffer(data, _FLOAT).reshape(count, -1).T
+            x = columns[1 : self._end].T
         parameters = {name: columns[k] for name, k in self._columns.items()}
         return build_query(self._policy, columns[0], x, parameters, self._options)
 
