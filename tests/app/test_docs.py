@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.app.backends import ENVIRONMENT
@@ -12,7 +13,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers(local, tmp_path):
+def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers_and_the_manuals_examples_run_on_it(local, tmp_path):
     server = local
     environment = ENVIRONMENT | {"USTAR_URL": server.url, "no_proxy": "*"}
     session = subprocess.check_output(["bash", "-ec", blocks("README.md", "sh")[1]], cwd=tmp_path, env=environment)
@@ -20,6 +21,13 @@ def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers(local, tmp_p
     verdict = server.client.get("/v1/policies/corridor@latest").json()["verdict"]
     assert verdict["starts"]["gap"] < 0.06
     assert verdict["shocks"]["gap"] < 0.3
+
+    for page in ("real-time", "client", "export"):
+        for script in blocks(f"docs/{page}.md", "python"):
+            subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    (tmp_path / "firmware/main.c").write_text(*blocks("docs/export.md", "c"))
+    printed = subprocess.check_output("gcc main.c corridor.c -lm && ./a.out", shell=True, cwd=tmp_path / "firmware")
+    assert printed == b"1 %.6f\n" % json.loads(session)["u"][0]
 
 
 def test_the_manuals_problem_and_its_error(local):

@@ -12,6 +12,7 @@ import yaml
 
 from ustar.models import limits
 from ustar.models.errors import InputError, pointer, show
+from ustar.models.language.syntax import canonical
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -135,12 +136,12 @@ class _Expansion:
             return [self.plain(item, (*path, index)) for index, item in enumerate(node)]
         if isinstance(node, str) and re.search("[\0\ud800-\udfff]", node):
             raise InputError.at(pointer(*path), "found a null or half a surrogate pair; expected text")
-        return node
+        return canonical(node) if isinstance(node, str) else node
 
     def _mapping(self, pairs: _Pairs, path: tuple[object, ...]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if self.plain(key, path) in found:
+            if (key := self.plain(key, path)) in found:
                 raise InputError.at(pointer(*path, key), f"the key {show(key)} is repeated; expected it once")
             found[key] = self.plain(value, (*path, key))
         merges = found.pop("<<", [])

@@ -10,6 +10,7 @@ from pydantic import WithJsonSchema
 from ustar.models import limits
 from ustar.models.arrays import Floats
 from ustar.models.errors import InputError, pointer, show, unknown
+from ustar.models.language.syntax import canonical
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases
 
@@ -104,7 +105,7 @@ def read_cases(problem: Problem, t: Any, x: Any, parameters: dict[str, Any] | No
         values[:] = problem.default_parameters
     for name, source in (parameters or {}).items():
         known, place = problem.names["parameters"], pointer("parameters", name)
-        if name not in known:
+        if name not in known and (name := canonical(name)) not in known:
             raise InputError.at(place, unknown("parameter", name, known))
         values[:, known.index(name)] = _for_each(source, place, count)
     return Cases(times, states, values), is_batch
