@@ -1,8 +1,9 @@
 """A downloaded version in this process, with no server."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -17,12 +18,14 @@ from ustar.solvers.refinement import Refiner, rows_to_refine
 from ustar.solvers.scenarios import nominal
 
 
-class Answer(NamedTuple):
+@dataclass(slots=True)
+class Answer:
     """For many states, each part has an entry for each."""
 
     u: Floats
     value: Any
     status: Any
+    values: Floats | None = None  # in a game, each agent's
 
 
 class LocalPolicy:
@@ -51,7 +54,7 @@ class LocalPolicy:
         answers = self._policy.control(query.cases, query.hold)
         if self._refiner and (rows := rows_to_refine(query, answers)):
             self._refiner.refine(query, answers, rows, began + query.budget, lambda found: found.enter(answers))
-        return Answer(*reply(query, answers).values())
+        return Answer(**reply(query, answers))
 
     def simulate(self, **request: Any) -> dict[str, Any]:
         """Closed-loop runs. It takes the fields of the `simulate` route, and its paths are arrays."""

@@ -1,5 +1,6 @@
 import asyncio
 import subprocess
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def test_queries_streams_and_runs(ustar, local):
     x, parameters = np.random.default_rng(0).normal(size=(4, 30)).T, {"mass": np.linspace(1, 3, 30)}
     many = ustar.control("docking@1", np.float32(1), x, parameters, budget_ms=0)
     with ustar.stream("docking@1", ["mass"], budget_ms=0) as stream:
-        assert all(map(np.array_equal, stream.control(1, x, parameters), many))
+        assert all(map(np.array_equal, astuple(stream.control(1, x, parameters)), astuple(many)))
         for one in (
             stream.control(1, x[0], {"mass": 1}),
             ustar.control("docking@1", 1, x[0], {"mass": 1}, budget_ms=0),
@@ -62,6 +63,20 @@ def test_queries_streams_and_runs(ustar, local):
     assert [run.cost for run in ustar.simulate_many("slider", [0, 0.75], [[1], [2]])] == pytest.approx(
         [0.8, 8], rel=1e-4
     )
+
+
+def test_a_game_gives_each_agents_value_through_every_door(ustar, tmp_path):
+    job = ustar.train(ustar.examples()["crossing"], options={"starts": 1, "time_limit": 3}, progress=False)
+    assert (job.solver, len(job.verdict["game"]["starts"]["costs"])) == ("nash", 2)
+    x = [-24, 10, -27, 10]
+    one, many = (
+        ustar.control(job.ref, 0, x, budget_ms=0),
+        ustar.control(job.ref, 0, [x, x], budget_ms=5000, refine="always"),
+    )
+    assert one.values.sum() == pytest.approx(one.value)
+    assert list(many.status) == ["refined"] * 2
+    assert many.values == pytest.approx(np.tile(one.values, (2, 1)), rel=0.01)
+    assert len(ustar.export(job.ref, tmp_path)) == 3
 
 
 def test_errors_carry_their_cause(ustar):

@@ -59,7 +59,7 @@ with tempfile.TemporaryDirectory() as folder:
             with httpx.Client(
                 base_url=server.stdout.readline().split()[2].rstrip(","), trust_env=False, timeout=60
             ) as client:
-                release = sys.argv[1] if sys.argv[1:] else client.get("/openapi.json").json()["info"]["version"]
+                release = client.get("/openapi.json").json()["info"]["version"]
                 Path(folder, "said.json").write_text(json.dumps(fill(client)))
         finally:
             server.terminate()

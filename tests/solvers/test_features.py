@@ -10,7 +10,7 @@ from ustar.solvers.catalogue import SOLVERS, choose
 from ustar.solvers.features import is_exact_for_riccati
 from ustar.solvers.neural_hjb.options import needs_iteration
 
-EVERY = set(SOLVERS)
+EVERY = set(SOLVERS) - {"nash", "pvf"}  # those two have their own tests here and in test_pvf.py
 NEURAL, TRAIN = "neural-hjb", "ft-dp"
 ROOT_5 = 5**0.5
 REGULATOR = {"horizon": "infinite", "running_cost": "x^2 + u^2"}
@@ -95,7 +95,7 @@ FEATURES = {
 }
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", sorted(EVERY))
 @pytest.mark.parametrize("feature", FEATURES)
 def test_honoured_or_refused(feature, solver):
     changes, pointer, able, optimum = FEATURES[feature]
@@ -118,11 +118,31 @@ def test_honoured_or_refused(feature, solver):
     assert optimum * 0.97 <= runs.cost.mean() <= optimum * (1 + slack)
 
 
+@pytest.mark.parametrize("feature", [name for name in FEATURES if name != "game"])
+def test_as_a_game_it_is_honoured_or_refused(feature):
+    """These agents have nothing to dispute, so each does as it would alone."""
+    changes, pointer, able, optimum = FEATURES[feature]
+    assert faults(lambda: choose(problem(SLIDER, **changes), "nash", {}))[0].pointer == "/problem/agents"
+    built = problem(SLIDER, **changes | {"agents": changes.get("agents", {"count": 2}) | {"play": "nash"}})
+    if "direct" not in able:
+        assert any(
+            fault.pointer.startswith(f"/problem{pointer}") for fault in faults(lambda: choose(built, "nash", {}))
+        )
+        return
+    policy = last_policy(built, "nash", starts=2)
+    runs = policy.simulate(cases(0, built.start.centre, built.default_parameters), Conditions(policy.hold, built.step))
+    assert runs.breach.max() == 0
+    assert runs.cost[0] == pytest.approx(
+        optimum * (1 if "agents" in changes else 2) + (feature == "pair cost"), rel=0.02
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "solver", "why"),
     [
         ("springs", "lqr", "exact"),
         ("corridor", "neural-hjb", "one network"),
+        ("crossing", "nash", "its own cost"),
         ("glider", "ilqr", "a plan to a stop"),
         *((name, "ft-dp", "so few states") for name in ("dubins", "window", "pendulum")),
     ],
@@ -136,8 +156,11 @@ def test_auto_says_why(name, solver, why):
 def test_auto_heeds_the_options_and_lists_every_refusal():
     assert choose(problem(), "auto", {"preset": "paper"})[0].name == "neural-hjb"
     assert faults(lambda: choose(problem(), "auto", {"sead": 1}))[0].pointer == "/options/sead"
-    game = problem(agents={"count": 2, "play": "nash"})
-    assert {fault.detail.split()[0] for fault in faults(lambda: choose(game, "auto", {}))} == EVERY - {"direct", TRAIN}
+    hopeless = problem(running_cost=0)
+    assert {fault.detail.split()[0] for fault in faults(lambda: choose(hopeless, "auto", {}))} == EVERY - {
+        "direct",
+        TRAIN,
+    }
 
 
 def test_the_papers_preset_refuses_what_the_paper_has_not():

@@ -205,7 +205,8 @@ class Operations:
             return read_tensors((yield from self._send("POST", path, "at once", content=content, headers=headers)))
         query = given(t=t, x=x, parameters=parameters, **options)
         found = yield from self._ask("POST", f"/policies/{segment(ref)}/control", query, "at once")
-        return Answer(np.array(found["u"], float), found["value"], found["status"], found["version"])
+        values = np.array(found["values"], float) if "values" in found else None
+        return Answer(np.array(found["u"], float), found["value"], found["status"], found["version"], values)
 
     @operation
     def simulate(

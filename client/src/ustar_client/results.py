@@ -1,7 +1,7 @@
 """What the client returns."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,15 @@ Floats = NDArray[np.float64]
 STATUSES = "trusted", "refined", "untrusted", "infeasible"  # by their numbers in binary answers
 
 
-class Answer(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Answer:
     """For one state, `value` is a float and `status` a string. For many, both are arrays."""
 
     u: Floats
     value: Any
     status: Any
     version: int
+    values: Floats | None = None  # in a game, each agent's; a stream has none
 
 
 @dataclass(frozen=True)

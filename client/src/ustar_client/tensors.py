@@ -32,4 +32,6 @@ def read_tensors(response: httpx.Response) -> Answer:
         shape = output["shape"]
         found[output["name"]] = np.ndarray(shape, _TYPES[output["datatype"]], response.content, place).copy()
         place += output["parameters"]["binary_data_size"]
-    return Answer(found["u"], found["value"], np.array(STATUSES)[found["status"]], int(head["model_version"]))
+    return Answer(
+        found["u"], found["value"], np.array(STATUSES)[found["status"]], int(head["model_version"]), found.get("values")
+    )

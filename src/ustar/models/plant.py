@@ -58,7 +58,8 @@ class CompiledPlant:
             code.add(own, [equations.noise]) if problem.is_noisy else 0,
             code.add(own, [column([*(stop.cost for stop in stops), equations.terminal_cost])]),
             events(own, equations.margins, pairwise=False),
-            code.add(both, [equations.pair_cost]) if problem.has_pair_cost else 0,
+            # In a game each of the two pays its own order in full.
+            code.add(both, [(1 + problem.is_game) * equations.pair_cost]) if problem.has_pair_cost else 0,
             events(both, equations.pair_margins, pairwise=True),
         )
         periodic = layout.states.each("periodic")

@@ -8,13 +8,16 @@ from ustar.solvers.baselines.options import DIRECT, ILQR, LQR
 from ustar.solvers.features import is_exact_for_riccati
 from ustar.solvers.ft_dp.options import FT_DP, suits_a_grid
 from ustar.solvers.interface import Options, Solver
+from ustar.solvers.nash.options import NASH
 from ustar.solvers.neural_hjb.options import NEURAL_HJB
+from ustar.solvers.pvf.options import PVF
 
-SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, FT_DP, ILQR, LQR, DIRECT)}
+SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, FT_DP, ILQR, LQR, DIRECT, NASH, PVF)}
 
 _EXACT = LQR, "the problem is linear-quadratic with no bounds or constraints, so Riccati's equation is exact"
 _ON_A_GRID = FT_DP, "with so few states, dynamic programming covers all of their range"
 _TO_A_STOP = ILQR, "a plan to a stop can be optimised, and optimised again online"
+_GAME = NASH, "each agent minimises its own cost"
 _PREFERENCE = (
     (NEURAL_HJB, "one network can cover the problem's starts and shocks"),
     (ILQR, "the problem is deterministic, so plans can be optimised and optimised again online"),
@@ -45,7 +48,7 @@ def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:
     first += [_TO_A_STOP] * bool(problem.equations.stops)
     refused: list[Fault] = []
     able = []
-    for solver, reason in [*first, *_PREFERENCE]:
+    for solver, reason in [_GAME] if problem.is_game else [*first, *_PREFERENCE]:
         if faults := solver.check(problem):
             refused += faults
         else:

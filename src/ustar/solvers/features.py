@@ -137,7 +137,7 @@ def controls_in_pair_cost(problem: Problem) -> Iterator[Fault]:
 
 
 def game(problem: Problem) -> Iterator[Fault]:
-    if problem.file.agents and problem.file.agents.play == "nash":
+    if problem.is_game:
         yield Fault("/agents/play", "a game: it minimises one summed cost")
 
 

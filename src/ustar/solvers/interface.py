@@ -37,6 +37,14 @@ class Options(Record):
         return []
 
 
+class WarmOptions(Options):
+    source: str | None = Field(None, alias="from", max_length=300, description="A version to start from.")
+
+    @property
+    def earlier(self) -> str | None:
+        return self.source
+
+
 @dataclass(frozen=True)
 class Resources:
     device: str = "cpu"

@@ -1,23 +1,30 @@
 """Online optimisation, within a deadline, for states that a policy does not cover."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.plant import confined
-from ustar.models.policy.controller import INFEASIBLE, REFINED, UNTRUSTED
+from ustar.models.policy.controller import INFEASIBLE, REFINED, TRUSTED, UNTRUSTED
+from ustar.models.policy.plan import read_plan
 from ustar.models.policy.policy import Answers, Policy
+from ustar.models.policy.tensors import Tensors
 from ustar.models.requests.control import Query
 from ustar.models.simulation import Cases, Conditions
 from ustar.solvers.baselines.options import ILQR
+from ustar.solvers.nash.again import look_further, solve_again
+from ustar.solvers.nash.game import Game
+from ustar.solvers.nash.options import NASH
+from ustar.solvers.nash.play import means
 from ustar.solvers.outcomes import outcome
 from ustar.solvers.trajectory.planner import Planner, least_steps
-from ustar.solvers.trajectory.tracking import checked_cost, follower, guess_from, origin_of
+from ustar.solvers.trajectory.tracking import checked_cost, follower, guess_from, holding, origin_of
 
 _STEPS, _STATIONARY_STEPS = 50, 100
 _SAMPLES = 400  # the most in the policy's own rollout
@@ -32,9 +39,12 @@ class Improvement(NamedTuple):
     row: int
     u: Floats
     value: float
+    values: Floats | None = None
 
     def enter(self, answers: Answers) -> None:
         answers.u[self.row], answers.value[self.row], answers.status[self.row] = self.u, self.value, REFINED
+        if answers.values is not None:
+            answers.values[self.row] = self.values
 
 
 def rows_to_refine(query: Query, answers: Answers) -> list[int]:
@@ -42,15 +52,16 @@ def rows_to_refine(query: Query, answers: Answers) -> list[int]:
     return [row for row, status in statuses if status == UNTRUSTED or (query.always and status != INFEASIBLE)]
 
 
-class Refiner:
+class Refiner(ABC):
     def __init__(self, policy: Policy) -> None:
-        steps = _STEPS if math.isfinite(policy.problem.horizon) else _STATIONARY_STEPS
-        self._policy, self._planner = policy, Planner.of(policy.problem, policy.span, steps)
+        self._policy = policy
 
-    @classmethod
-    def of(cls, policy: Policy) -> "Refiner | None":
+    @staticmethod
+    def of(policy: Policy) -> "Refiner | None":
         """None where open-loop optimisation cannot stand for the problem, as under noise."""
-        return None if ILQR.check(policy.problem) else cls(policy)
+        if not NASH.check(policy.problem):
+            return _Replaying(policy)
+        return None if ILQR.check(policy.problem) else _Replanning(policy)
 
     def refine(
         self, query: Query, answers: Answers, rows: list[int], deadline: float, found: Callable[[Improvement], None]
@@ -61,17 +72,54 @@ class Refiner:
             if (left := deadline - clock()) <= 0:
                 return
             until = min(clock() + max(left / (len(rows) - done), _LEAST_SHARE), deadline)
-            if better := self._refine(query.cases.take(slice(row, row + 1)), query.hold, answers.u[row], until):
+            case, problem = query.cases.take(slice(row, row + 1)), self._policy.problem
+            case = case._replace(
+                t=case.t * math.isfinite(problem.horizon), x=confined(self._policy.plant.plant, case.x)
+            )
+            if problem.horizon - case.t[0] > 1e-6 * query.hold and (
+                better := self._refine(case, query.hold, answers.u[row], answers.status[row] == TRUSTED, until)
+            ):
                 found(Improvement(row, *better))
 
-    def _refine(self, case: Cases, hold: float, own_u: Floats, deadline: float) -> tuple[Floats, float] | None:
-        policy, planner, began = self._policy, self._planner, clock()
-        problem = policy.problem
-        case = case._replace(t=case.t * math.isfinite(problem.horizon), x=confined(policy.plant.plant, case.x))
-        origin = origin_of(case, 0)
-        remaining = planner.remaining(origin.t)
-        if remaining < 1e-6 * hold:
+    @abstractmethod
+    def _refine(
+        self, case: Cases, hold: float, own_u: Floats, is_trusted: bool, deadline: float
+    ) -> tuple[Any, ...] | None:
+        """The parts of an `Improvement`."""
+
+
+class _Replaying(Refiner):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._game = Game(policy.problem)
+
+    def _refine(
+        self, case: Cases, hold: float, own_u: Floats, is_trusted: bool, deadline: float
+    ) -> tuple[Floats, float, Floats] | None:
+        policy = self._policy
+        play, controls = solve_again(policy, self._game, case, hold, deadline)
+        if controls is not None and not is_trusted:
+            controls = look_further(play, controls, deadline - _SAFETY)
+        if controls is None:
             return None
+        (u,) = means(play.times, play.u, case.t[0] + np.array([0, min(hold, play.duration)]))
+        law = read_plan(policy.problem, Tensors(holding(policy.problem, u)), policy.code)
+        answer = policy.control(case, hold, policy.plant.controller(law))
+        return None if answer.status[0] == INFEASIBLE else (answer.u[0], float(play.costs.sum()), play.costs)
+
+
+class _Replanning(Refiner):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        steps = _STEPS if math.isfinite(policy.problem.horizon) else _STATIONARY_STEPS
+        self._planner = Planner.of(policy.problem, policy.span, steps)
+
+    def _refine(
+        self, case: Cases, hold: float, own_u: Floats, is_trusted: bool, deadline: float
+    ) -> tuple[Floats, float] | None:
+        policy, planner, began = self._policy, self._planner, clock()
+        problem, origin = policy.problem, origin_of(case, 0)
+        remaining = planner.remaining(origin.t)
         sample = max(hold, remaining / _SAMPLES)
         runs = policy.simulate(case, Conditions(sample, max(problem.step, sample / 4), remaining, deadline=deadline))
         own_cost, guess = float(outcome(problem, runs)[0]), guess_from(problem, runs, 0)

@@ -17,7 +17,7 @@ from ustar.models.requests.rows import numbers
 from ustar.models.validation import Record
 
 _TYPES = {"FP64": "<f8", "FP32": "<f4", "FP16": "<f2", "INT64": "<i8", "INT32": "<i4"}
-_OUTPUTS = {"u": "FP64", "value": "FP64", "status": "INT32"}
+_OUTPUTS = {"u": "FP64", "value": "FP64", "status": "INT32", "values": "FP64"}
 _PARAMETER = "parameters."
 
 
@@ -30,7 +30,7 @@ class Input(Record):
 
 
 class Output(Record):
-    name: Literal["u", "value", "status"]
+    name: str
     parameters: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -44,16 +44,22 @@ class InferRequest(Record):
     id: str | None = None
     parameters: Parameters = Parameters.read({})
     inputs: list[Input] = Field(max_length=300)
-    outputs: list[Output] = Field(default_factory=list, max_length=3)
+    outputs: list[Output] = Field(default_factory=list, max_length=4)
+
+
+def _outputs(problem: Problem) -> dict[str, list[int]]:
+    shapes = {"u": [-1, len(problem.u_names)], "value": [-1], "status": [-1]}
+    return shapes | {"values": [-1, problem.layout.agents]} if problem.is_game else shapes
 
 
 def described_tensors(problem: Problem) -> dict[str, list[dict[str, Any]]]:
     names = problem.names
     inputs = {"x": [-1, len(names["x"])], "t": [-1]} | {_PARAMETER + name: [-1] for name in names["parameters"]}
-    shapes = {"u": [-1, len(names["u"])], "value": [-1], "status": [-1]}
     return {
         "inputs": [{"name": name, "datatype": "FP64", "shape": shape} for name, shape in inputs.items()],
-        "outputs": [{"name": name, "datatype": kind, "shape": shapes[name]} for name, kind in _OUTPUTS.items()],
+        "outputs": [
+            {"name": name, "datatype": _OUTPUTS[name], "shape": shape} for name, shape in _outputs(problem).items()
+        ],
     }
 
 
@@ -97,6 +103,9 @@ class Exchange:
                     raise InputError.at("/name", detail)
                 array, binary = _array(tensor, binary)
             given[tensor.name] = array if tensor.name == "x" else _for_each_state(array)
+        for k, output in enumerate(request.outputs):
+            if output.name not in (offered := _outputs(policy.problem)):
+                raise InputError.at(f"/outputs/{k}/name", unknown("output", output.name, offered))
         if len(binary):
             raise InputError.at("/inputs", f"{len(binary)} bytes of binary data belong to no input")
         if "x" not in given:
@@ -112,7 +121,7 @@ class Exchange:
         wanted: dict[str, Any] = {
             output.name: output.parameters.get("binary_data", all_binary) for output in request.outputs
         }
-        for name, is_binary in (wanted or dict.fromkeys(_OUTPUTS, all_binary)).items():
+        for name, is_binary in (wanted or dict.fromkeys(_outputs(self._warm.policy.problem), all_binary)).items():
             array = getattr(answers, name).astype(_TYPES[_OUTPUTS[name]], copy=False)
             shape = array.shape if query.is_batch else array.shape[-1:]
             content = {"parameters": {"binary_data_size": array.nbytes}} if is_binary else {"data": array.ravel()}

@@ -9,6 +9,7 @@ import numpy as np
 from ustar.models.arrays import Floats, Integers
 from ustar.models.compiled.kernel import specialised
 from ustar.models.compiled.native import Code
+from ustar.models.errors import InputError
 from ustar.models.plant import CompiledPlant
 from ustar.models.policy.controller import Controller, answer_rows
 from ustar.models.policy.guard import compile_guard
@@ -33,6 +34,7 @@ class Answers(NamedTuple):
     value: Floats
     status: Integers  # indices into STATUSES
     doubts: Floats  # the distance and the residual of `trust`
+    values: Floats | None = None  # in a game, each agent's part of the value
 
 
 class GuardedPlant(CompiledPlant):
@@ -63,9 +65,22 @@ class Policy:
         self._own = 2 * len(self.problem.x_names) + len(self.problem.u_names)
         self.scratch = self._own + self.controller.scratch  # the numbers that `answer` works in
         self._answer_rows: Any = None
+        self._agents = self._for_each_agent(checked) if self.problem.is_game else []
         self.operations: int = self.controller.law.operations + (
             20 * plant.operations if self.controller.guard.advance else 0
         )
+
+    def _for_each_agent(self, tensors: Tensors) -> list[Controller]:
+        """Controllers whose value is that agent's own."""
+        law, guard = self.controller.law, self.controller.guard._replace(advance=0)
+        if not isinstance(law, PlanLaw):
+            raise InputError.at("/kind", f"found {self.kind}; the policy of a game is a plan")
+        knots, _, *square = law.value.matrices.shape
+        each = np.split(
+            tensors.take("agent_matrices", knots, self.problem.layout.agents, *square), self.problem.layout.agents, 1
+        )
+        laws = (law._replace(value=law.value._replace(matrices=matrices.copy())) for matrices in each)
+        return [self.controller._replace(law=own, guard=guard) for own in laws]
 
     def with_trust(self, tensors: Mapping[str, Floats]) -> "Policy":
         checked, twin = Tensors(tensors), copy.copy(self)
@@ -82,10 +97,13 @@ class Policy:
         )
         found = Answers(np.empty((count, controls)), np.empty(count), np.empty(count, np.int64), np.empty((count, 2)))
         work = np.empty(self._own + (controller or self.controller).scratch)
-        arguments = controller or self.controller, self.trust, t, x, parameters, float(hold), *found, work
+        arguments = controller or self.controller, self.trust, t, x, parameters, float(hold), *found[:4], work
         if self._answer_rows is None and not controller:
             self._answer_rows = specialised(answer_rows, *arguments)
         (answer_rows if controller else self._answer_rows)(*arguments)
+        if self._agents and not controller:
+            values = [self.control(cases, hold, agent).value for agent in self._agents]
+            return found._replace(values=np.column_stack(values))
         return found
 
     def simulate(self, cases: Cases, conditions: Conditions) -> Runs:

@@ -69,6 +69,10 @@ class Problem:
         return self.layout.agents > 1 and not self.equations.pair_cost.is_zero()
 
     @property
+    def is_game(self) -> bool:
+        return self.file.agents is not None and self.file.agents.play == "nash"
+
+    @property
     def must_stop(self) -> bool:
         """With no horizon and no discount, a run that has stops is not over until it meets one."""
         return bool(self.equations.stops) and math.isinf(self.horizon) and not self.discount

@@ -31,6 +31,7 @@ class ControlAnswer(BaseModel):
     u: list[float] | list[list[float]]
     value: float | list[float] = Field(description="The cost to go, discounted to t.")
     status: Status | list[Status]
+    values: list[float] | list[list[float]] | None = Field(None, description="Only in a game: each agent's.")
     version: int
 
 
@@ -69,5 +70,9 @@ def read_query(policy: Policy, data: Any, options: QueryOptions = DEFAULTS) -> Q
 
 def reply(query: Query, answers: Answers) -> dict[str, Any]:
     if query.is_batch:
-        return {"u": answers.u, "value": answers.value, "status": [STATUSES[k] for k in answers.status.tolist()]}
-    return {"u": answers.u[0], "value": answers.value[0], "status": STATUSES[answers.status[0]]}
+        found = {"u": answers.u, "value": answers.value, "status": [STATUSES[k] for k in answers.status.tolist()]}
+    else:
+        found = {"u": answers.u[0], "value": answers.value[0], "status": STATUSES[answers.status[0]]}
+    if answers.values is not None:
+        found["values"] = answers.values if query.is_batch else answers.values[0]
+    return found

@@ -18,28 +18,27 @@ class IlqrOptions(Options):
 _ALL = (
     features.finite_controls,
     features.controls_in_pair_cost,
-    features.game,
     features.many_states,
     features.heavy_derivatives,
     features.endless_clock,
 )
-_OPEN_LOOP = (*_ALL, features.noise, features.reflecting_states, features.free_controls, features.stiffness)
+PLANNABLE = (*_ALL, features.noise, features.reflecting_states, features.free_controls, features.stiffness)
 
 DIRECT = Solver(
     "direct",
     DirectOptions,
-    features.refusals("direct", features.infinite_horizon, features.stops, *_OPEN_LOOP),
+    features.refusals("direct", features.infinite_horizon, features.stops, features.game, *PLANNABLE),
     "ustar.solvers.baselines.planned:solve_direct",
 )
 ILQR = Solver(
     "ilqr",
     IlqrOptions,
-    features.refusals("ilqr", features.stops_without_region, *_OPEN_LOOP),
+    features.refusals("ilqr", features.stops_without_region, features.game, *PLANNABLE),
     "ustar.solvers.baselines.planned:solve_ilqr",
 )
 LQR = Solver(
     "lqr",
     Options,
-    features.refusals("lqr", features.stops, features.varying_noise, features.costless_controls, *_ALL),
+    features.refusals("lqr", features.stops, features.varying_noise, features.costless_controls, features.game, *_ALL),
     "ustar.solvers.baselines.lqr:solve",
 )

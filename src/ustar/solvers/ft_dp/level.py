@@ -116,7 +116,7 @@ class Level:
         return compiled_backup(self.plant.problem, self.scheme)
 
     @cached_property
-    def _smoothing(self) -> list[Floats | None]:
+    def smoothing(self) -> list[Floats | None]:
         """For each axis with constant noise, the matrix that takes a core to its mean after one step's noise."""
         places, weights = np.polynomial.hermite_e.hermegauss(21)
         deviations = np.pad(self.backup.graphs.steady_noise, (0, len(self.bases))) * self.step**0.5
@@ -132,7 +132,7 @@ class Level:
         return matrices
 
     def expected(self, value: FunctionTrain) -> FunctionTrain:
-        pairs = zip(self._smoothing, value.cores, strict=True)
+        pairs = zip(self.smoothing, value.cores, strict=True)
         return FunctionTrain(value.bases, [core if matrix is None else matrix @ core for matrix, core in pairs])
 
     def bellman(self, value: FunctionTrain, precision: float) -> Bellman:

@@ -44,7 +44,7 @@ class TrainOptions(Options):
         return faults
 
 
-def _size(problem: Problem) -> Iterator[Fault]:
+def too_large(problem: Problem) -> Iterator[Fault]:
     if axis_count(problem) > MOST_AXES:
         yield Fault("/states", f"more than {MOST_AXES} states, parameters and times, over all agents")
     elif len(problem.u_names) > _MOST_CONTROLS:
@@ -65,7 +65,7 @@ def suits_a_grid(problem: Problem) -> bool:
 FT_DP = Solver(
     "ft-dp",
     TrainOptions,
-    features.refusals("ft-dp", *features.BEYOND_VALUE_FUNCTIONS, _size),
+    features.refusals("ft-dp", *features.BEYOND_VALUE_FUNCTIONS, too_large),
     "ustar.solvers.ft_dp.solve:solve",
     verdict_seconds=lambda problem: 4.0,
 )

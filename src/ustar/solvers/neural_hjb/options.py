@@ -12,10 +12,10 @@ from ustar.models.policy.hamiltonian import Hamiltonian
 from ustar.models.problem import Problem
 from ustar.models.smoothing import has_kinked_control
 from ustar.solvers import features
-from ustar.solvers.interface import Options, Solver
+from ustar.solvers.interface import Solver, WarmOptions
 
 
-class NeuralOptions(Options):
+class NeuralOptions(WarmOptions):
     """An option that is left out comes from the preset."""
 
     preset: Literal["default", "paper"] = "default"
@@ -29,17 +29,12 @@ class NeuralOptions(Options):
     residual_weight: float | None = Field(None, ge=0, description="Of the HJB residual along the path.")
     terminal_value_weight: float | None = Field(None, ge=0)
     terminal_gradient_weight: float | None = Field(None, ge=0)
-    source: str | None = Field(None, alias="from", max_length=300, description="A version to start from.")
 
     @model_validator(mode="after")
     def _keeps_the_network(self) -> Self:
         if self.source is not None and (self.preset, self.width, self.layers) != ("default", None, None):
             raise ValueError("from keeps that version's network; leave out preset, width and layers")
         return self
-
-    @property
-    def earlier(self) -> str | None:
-        return self.source
 
     def check(self, problem: Problem) -> list[Fault]:
         if self.preset == "paper":

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ustar.models.arrays import Floats
 from ustar.models.policy.controller import Controller
 from ustar.models.policy.plan import plan_law
 from ustar.models.policy.policy import GuardedPlant
@@ -33,6 +34,14 @@ def guess_from(problem: Problem, runs: Runs, row: int) -> Guess | None:
     for i in np.flatnonzero(periods):
         x[:, i] = np.unwrap(x[:, i], period=periods[i])
     return Guess(x, runs.u[row, : count - 1], float(runs.t[row, count - 1] - runs.t[row, 0]), follow=True)
+
+
+def holding(problem: Problem, u: Floats) -> dict[str, Floats]:
+    """The tensors of a plan that is one control, whatever the state."""
+    size, d = len(problem.x_names), len(problem.x_names) + len(problem.default_parameters) + 1
+    shapes = {"centres": (2, size), "bends": (2, size), "matrices": (2, 1, d, d), "gains": (2, len(u), d)}
+    given = {"times": np.arange(2.0), "defaults": problem.default_parameters, "controls": np.array([u, u])}
+    return {name: np.zeros(shape) for name, shape in shapes.items()} | given
 
 
 def follower(plant: GuardedPlant, plan: Plan) -> Controller:

@@ -20,6 +20,7 @@ from ustar.solvers.interface import Progress
 from ustar.solvers.outcomes import NEGLIGIBLE, NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
 from ustar.solvers.streams import cores
 from ustar.solvers.verdict.calibration import calibrate
+from ustar.solvers.verdict.deviations import Deviations
 from ustar.solvers.verdict.references import Optimum, baselines
 from ustar.solvers.verdict.report import EvaluationOptions, Group, Verdict, grade
 
@@ -27,7 +28,6 @@ _GROUPS = ("starts", "shocks")
 _FEWEST, _MOST = 16, 128  # cases in each group
 _FEWEST_REFERENCES, _ENOUGH_REFERENCES = 4, 48  # whatever the deadline; to calibrate trust, whatever the overrun
 _OVERRUN = 3.0  # times its estimate, after which the verdict makes do with the references that it has
-_CLOSE = 0.10  # a case passes within this share of the best known cost
 _VALUE_WITHIN = 0.05
 _DEVIATIONS = 6.0  # of a case's mean under noise; costs are skewed, and hundreds of cases are tested
 _EVALUATION_SECONDS = 3600.0
@@ -82,7 +82,8 @@ def judge(
     """With as many cases as should fit in `seconds`, up to `runs`. Without `runs`, also calibrates the trust."""
     began, random = clock(), np.random.default_rng([seed, 2 if runs is None else 3])
     report(0.0)
-    optimum, rivals = Optimum(policy, seconds, deadline), baselines(policy, began + (deadline - began) / 4)
+    optimum = Deviations(policy) if policy.problem.is_game else Optimum(policy, seconds, deadline)
+    rivals = {} if policy.problem.is_game else baselines(policy, began + (deadline - began) / 4)
     count = min(_count(policy, optimum, seconds, deadline), runs or _MOST)
     drawn = draw_cases(policy, random, count, count, 0 if runs else count // 4)
     cases, group = Cases.join(*drawn), np.repeat(np.arange(3), [len(part.t) for part in drawn])
@@ -103,7 +104,7 @@ def judge(
         checked = counted & ~np.isnan(reference) if optimum.planner else counted
         usual = np.abs(np.fmin(reference, trial.cost)[(group == 0) & ~trial.unfinished])
         negligible = NEGLIGIBLE * float(np.median(usual) if len(usual) else 0) + 1e-300
-        passed = _passed(trial, others, reference, answers.value, negligible) & checked
+        passed = _passed(trial, others, reference, answers.value, negligible, optimum.close) & checked
         error = np.abs(answers.value - trial.cost) / np.maximum(np.abs(trial.cost), negligible)
         told = (error <= _VALUE_WITHIN) | policy.problem.is_noisy
         policy = calibrate(policy, cases, trial.runs, passed, told, np.where(checked, group, -1), negligible)
@@ -112,11 +113,17 @@ def judge(
         name: _summary(counted & (group == k), trial, others, reference, answers.value, trusted)
         for k, name in enumerate(_GROUPS)
     }
-    mark, reasons = grade(groups)
+    game = (
+        {name: optimum.summary(group == k) for k, name in enumerate(_GROUPS)}
+        if isinstance(optimum, Deviations)
+        else None
+    )
+    mark, reasons = grade(groups, game)
     verdict = Verdict(
         grade=mark,
         reasons=reasons,
         reference=optimum.note,
+        game=game,
         infeasible_cases=int((~counted & (group < 2)).sum()),
         query_microseconds=_query_microseconds(policy, cases),
         seconds=round(clock() - began, 2),
@@ -126,7 +133,7 @@ def judge(
 
 
 def _references(
-    optimum: Optimum,
+    optimum: Optimum | Deviations,
     cases: Cases,
     runs: Runs,
     rows: Integers,
@@ -152,7 +159,7 @@ def _references(
     return found
 
 
-def _count(policy: Policy, optimum: Optimum, seconds: float, deadline: float) -> int:
+def _count(policy: Policy, optimum: Optimum | Deviations, seconds: float, deadline: float) -> int:
     """Cases in each group. It follows from counted work alone, unless a timed run shows the deadline at risk."""
     runs_each = 2.25 * (NOISY_PATHS if policy.problem.is_noisy else 1)
     count = max(int(seconds / (2.25 * optimum.seconds + 2 * runs_each * run_seconds(policy))), _FEWEST)
@@ -170,12 +177,12 @@ def _chance(samples: Floats) -> float:
 
 
 def _passed(
-    trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, negligible: float
+    trial: _Trial, others: dict[str, _Trial], reference: Floats, value: Floats, negligible: float, close: float
 ) -> np.ndarray:
     """Close to the best known cost. With no reference, the value must also have foretold the cost."""
     cost, chance = trial.cost, _DEVIATIONS / math.sqrt(trial.costs.shape[1])
     best = np.fmin(reference, cost)
-    allowed = _CLOSE * np.maximum(np.abs(best), negligible)
+    allowed = close * np.maximum(np.abs(best), negligible)
     passed = (cost - best <= allowed) & ~trial.breached
     for other in others.values():
         losses = trial.costs - other.costs
@@ -183,7 +190,7 @@ def _passed(
     foretold = np.abs(value - cost) <= allowed + chance * trial.costs.std(axis=1)
     # Under noise one case says little, so the value must also be right on the whole.
     finished = np.isfinite(cost)
-    if trial.costs.shape[1] > 1 and _value_error(trial.costs[finished], value[finished]) > _CLOSE:
+    if trial.costs.shape[1] > 1 and _value_error(trial.costs[finished], value[finished]) > close:
         foretold[:] = False
     return np.asarray(passed & (np.isfinite(reference) | foretold))
 

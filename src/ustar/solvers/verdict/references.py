@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.policy.policy import Policy
 from ustar.models.problem import Problem
@@ -13,7 +12,7 @@ from ustar.solvers.baselines.lqr import lqr_policy
 from ustar.solvers.baselines.options import ILQR, LQR
 from ustar.solvers.interface import SolverError
 from ustar.solvers.trajectory.planner import Planner, curvature_work
-from ustar.solvers.trajectory.tracking import checked_cost, guess_from, origin_of
+from ustar.solvers.trajectory.tracking import checked_cost, guess_from, holding, origin_of
 
 _STEPS, _GUESSES, _FEWEST_GUESSES = 100, 8, 3
 _POLISH = 2  # rough solves that the last, finer one costs
@@ -29,6 +28,8 @@ def _can_compile(problem: Problem, deadline: float) -> bool:
 
 class Optimum:
     """`seconds` is the estimate for one case. With no `planner` there is no reference, and `note` says why."""
+
+    close = 0.10  # a case passes within this share of the best known cost
 
     def __init__(self, policy: Policy, budget: float, deadline: float = math.inf) -> None:
         self._policy, self.seconds = policy, 0.0
@@ -82,13 +83,8 @@ class Optimum:
 def baselines(policy: Policy, deadline: float) -> dict[str, Policy]:
     """Each gets the same projection as the policy, so that it too keeps the constraints."""
     problem = policy.problem
-    size, count = len(problem.x_names), len(problem.u_names)
-    d = size + problem.layout.parameters.size + 1
-    shapes = {"centres": (2, size), "bends": (2, size), "matrices": (2, 1, d, d), "gains": (2, count, d)}
-    tensors: dict[str, Floats] = {name: np.zeros(shape) for name, shape in shapes.items()}
-    tensors |= {"times": np.arange(2.0), "defaults": problem.default_parameters}
-    tensors["controls"] = np.tile(problem.layout.idle_control, (2, problem.layout.agents))
-    found = {"zero_control": Policy(policy.plant, "plan", tensors, policy.hold, policy.span)}
+    idle = np.tile(problem.layout.idle_control, problem.layout.agents)
+    found = {"zero_control": Policy(policy.plant, "plan", holding(problem, idle), policy.hold, policy.span)}
     if LQR.check(problem) or not _can_compile(problem, deadline):
         return found
     try:

@@ -11,6 +11,7 @@ Grade = Literal["good", "fair", "poor"]
 
 # The most that is still good, and still fair.
 _GAP = {"starts": (0.05, 0.25), "shocks": (0.10, 0.50)}
+_GAIN = {"starts": (0.005, 0.05), "shocks": (0.02, 0.20)}
 _VALUE_ERROR = (0.10, 0.50)
 _LOSS_TO_BASELINE = (0.005, 0.10)
 _TRUSTED = 0.85  # the least share of starts for a good policy
@@ -40,18 +41,33 @@ class Group(Record):
     trusted: float = Field(0.0, description="The share of cases whose status is trusted.")
 
 
+class Plays(Record):
+    """Means over one kind of case, in each of which a game was solved again, as a query with a budget does."""
+
+    runs: int
+    solved: float = Field(
+        0.0, description="The share in which that found an equilibrium; the stored gains play the rest."
+    )
+    costs: list[float] = Field(default_factory=list, description="Each agent's.")
+    gains: list[float] = Field(default_factory=list, description="The share of its cost that each could gain alone.")
+    worst_gain: float | None = None
+    cooperative_cost: float | None = Field(None, description="The least sum of the agents' costs.")
+    cooperative_ratio: float | None = Field(None, description="The sum of `costs` over that, if it is positive.")
+
+
 class Verdict(Record):
     grade: Grade
     reasons: list[str]
     reference: str = Field(description="What the gaps are measured against, or why there are none.")
     starts: Group
     shocks: Group
+    game: dict[str, Plays] | None = Field(None, description="Of a game, for `starts` and `shocks`.")
     infeasible_cases: int = Field(description="Draws left out because no control could keep the constraints.")
     query_microseconds: float
     seconds: float
 
 
-def grade(groups: dict[str, Group]) -> tuple[Grade, list[str]]:
+def grade(groups: dict[str, Group], game: dict[str, Plays] | None = None) -> tuple[Grade, list[str]]:
     """The worst mark on any count, and the counts that earned it or, if good, all of them."""
     marks: list[tuple[int, str]] = []
 
@@ -69,7 +85,10 @@ def grade(groups: dict[str, Group]) -> tuple[Grade, list[str]]:
                 _LOSS_TO_BASELINE,
                 f"a simple baseline is {group.loss_to_baseline:.1%} cheaper on {name}",
             )
-        if group.gap is not None:
+        if game:
+            gain = max(game[name].gains, default=0.0)
+            mark(gain, _GAIN[name], f"an agent gains {gain:.2%} by deviating on {name}")
+        elif group.gap is not None:
             mark(group.gap, _GAP[name], f"the gap on {name} is {group.gap:.1%}")
         elif group.value_error is not None:
             mark(
@@ -77,7 +96,7 @@ def grade(groups: dict[str, Group]) -> tuple[Grade, list[str]]:
                 _VALUE_ERROR,
                 f"with no reference, the value is {group.value_error:.1%} off on {name}",
             )
-    if groups["starts"].trusted < _TRUSTED:
+    if groups["starts"].trusted < _TRUSTED and not game:
         marks.append((1, f"only {groups['starts'].trusted:.0%} of starts are trusted"))
     if not groups["starts"].runs:
         marks.append((2, "no control can keep the constraints from any start"))

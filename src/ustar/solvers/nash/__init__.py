@@ -1,0 +1,1 @@
+"""Open-loop Nash equilibria, as variational inequalities over the controls' bounds."""

@@ -1,0 +1,1 @@
+"""Proto-value functions: policy iteration in the smoothest eigenvectors of the state graph's Laplacian."""
