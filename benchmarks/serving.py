@@ -6,6 +6,8 @@ python benchmarks/serving.py
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -17,6 +19,7 @@ from scoring import problem_text
 
 import ustar
 from ustar.models.policy import artifact
+from ustar_client import ApiError, Client
 
 MOVER = """
 import sys, time
@@ -111,5 +114,28 @@ def main():
             print(f"budget {budget:4} ms: median {np.median(times):6.2f}, longest {times.max():6.2f}")
 
 
+def following():
+    """From a promotion's answer until connections to both of two processes give the new version."""
+    with serving("--processes", "2", "--no-worker") as client:
+        files, times = [trained(client, name, "neural-hjb") for name in ("corridor", "quadcopter")], []
+        states = [client.simulate(f"{file.stem}@1").x[0] for file in files]
+        time.sleep(10)  # the second process's start
+        with ThreadPoolExecutor(16) as threads:
+            callers = [Client(str(client.url), KEY) for _ in range(16)]
+            list(threads.map(Client.wait_until_ready, callers))
+        for file, x in [*zip(files, states, strict=True)] * 4:
+            version = client.upload("moving", file)["version"]
+            client.promote(f"moving@{version}", force=True)
+            began = time.perf_counter()
+            for caller in callers:
+                while True:
+                    with suppress(ApiError):
+                        if caller.control("moving", 0, x, budget_ms=0).version == version:
+                            break
+            times.append(time.perf_counter() - began)
+        print(f"\ntwo processes follow a new version in {np.median(times):.2f} s, at most {max(times):.2f} s")
+
+
 if __name__ == "__main__":
     main()
+    following()

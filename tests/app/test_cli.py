@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -6,7 +7,13 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
-from tests.app.backends import ENVIRONMENT
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from tests.app.backends import ENVIRONMENT, Backend, free_ports
+from tests.helpers import SLIDER
+from ustar.app.cli import app
 
 ROOT = Path(__file__).parents[2]
 USTAR = shutil.which("ustar", path=sysconfig.get_path("scripts"))
@@ -37,6 +44,52 @@ def test_the_demo_runs_from_a_wheel_in_a_folder_with_its_own_packages(tmp_path):
     assert calm != shocked
     assert (folder / "ustar-demo.png").read_bytes().startswith(b"\x89PNG")
     assert not (folder / "ustar-data").exists()
+
+
+def test_a_session_on_the_command_line(local, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def ustar(line, code=0, url=local.url):
+        done = CliRunner().invoke(app, line, env={"USTAR_URL": url})
+        assert done.exit_code == code, (done.output, done.exception)
+        return json.loads(done.stdout) if "--json" in line else done.output
+
+    Path("springs.yaml").write_text(ustar("examples springs"))
+    assert ustar("check springs.yaml --json")["solvers"]["lqr"]["applies"]
+    Path("p.json").write_text(json.dumps(SLIDER | {"name": "typed"}))
+    assert "typed@1, by lqr, is graded good" in ustar("train p.json")
+    job = ustar("train p.json --solver ilqr -o steps=1 --json", code=4)
+    assert job["options"]["steps"] == 1
+    assert ustar("jobs --limit 1").split() == [job["id"], "ilqr", "succeeded", "typed@2", "done"]
+    assert "already succeeded" in ustar(f"cancel {job['id']}", code=1)
+    assert ustar("control typed --t 0.25 --x -1 --json")["u"] == [pytest.approx(1, rel=1e-4)]
+    run = ustar("simulate typed --shock 0.75:0.6 --csv run.csv --picture run.png --json")
+    assert run["cost"] == pytest.approx(2.48, rel=1e-4)
+    table = np.genfromtxt("run.csv", delimiter=",", names=True)
+    assert (table.dtype.names, table["x"].tolist()) == (("t", "x", "u"), np.ravel(run["x"]).tolist())
+    assert Path("run.png").read_bytes().startswith(b"\x89PNG")
+    assert ustar("compare typed@1 typed@2 --runs 4").count("typed@") == 4
+    ustar("promote typed@2 --alias live")
+    assert [line.split()[-1] for line in ustar("policies typed").splitlines()] == ["champion", "live"]
+    assert ustar("export typed --to out --json") == ["out/typed.c", "out/typed.h", "out/typed_test.c"]
+    assert ustar("export typed@live --format zip --json") == ["typed-2.zip"]
+
+    Path("p.json").write_text(json.dumps(SLIDER | {"running_cost": "w"}))
+    assert "/running_cost: " in ustar("check p.json", code=2)
+    for line in ("control typed --t 0 --x 1,2", "control typed --x one", "simulate typed --shock 1", "examples none"):
+        assert "expected" in ustar(line, code=2)
+    for line in ("jobs", "train p.json"):
+        assert "ustar serve" in ustar(line, code=3, url=f"http://127.0.0.1:{free_ports(1)[0]}")
+
+
+def test_train_works_with_no_server_and_keeps_its_result(tmp_path):
+    (tmp_path / "p.json").write_text(json.dumps(SLIDER))
+    # In place of the default address, where somebody's server may be.
+    script = f"import ustar_client.clients as c; c._LOCAL = 'http://127.0.0.1:{free_ports(1)[0]}'\n"
+    script += "from ustar.app.cli import app; app()"
+    done = run(sys.executable, "-c", script, "train", "p.json", "--data-dir", "data", cwd=tmp_path)
+    assert (done.returncode, "slider@1" in done.stdout) == (0, True), done.stderr
+    assert Backend(tmp_path).registry().find("slider").grade == "good"
 
 
 def test_a_port_in_use_and_a_bad_setting_get_one_line(local, tmp_path):

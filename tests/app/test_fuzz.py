@@ -9,9 +9,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import content_type_conformance, status_code_conformance
+from typer.testing import CliRunner
 
 from tests.app.running import QUICK, Server
 from tests.helpers import CART, EVERY_FUNCTION, SLIDER
+from ustar.app.cli import app
 from ustar.models.errors import InputError
 from ustar.models.examples import examples
 from ustar.models.problem import build_problem, read_problem
@@ -137,9 +139,12 @@ start: {mean: 1}
         b"\xef\xbb\xbf" + json.dumps(yaml.safe_load(_CLEAN), indent="\t").encode(),
     ],
 )
-def test_a_file_as_people_save_it_gives_the_same_result(local, saved):
+def test_a_file_as_people_save_it_gives_the_same_result(local, saved, tmp_path):
     def result(content):
         stored = local.client.post("/v1/problems", content=content).json()
+        (tmp_path / "p.yaml").write_bytes(content)
+        checked = CliRunner().invoke(app, ["check", str(tmp_path / "p.yaml"), "--json"], env={"USTAR_URL": local.url})
+        assert json.loads(checked.stdout) == stored
         run = local.client.post(f"/v1/problems/{stored['id']}/simulate", json={"controls": [[1]]}).json()
         return [stored[key] for key in ("name", "x", "u", "horizon")], run["cost"]
 

@@ -15,6 +15,8 @@ from ustar_client.operations import Operations, Refine, given, segment
 from ustar_client.steps import Result, Steps
 from ustar_client.streams import AsyncStream, Stream, reported
 
+_LOCAL = "http://127.0.0.1:8000"
+
 
 class _Connected(Operations):
     _HTTP: ClassVar[type[httpx.Client | httpx.AsyncClient]]
@@ -24,7 +26,7 @@ class _Connected(Operations):
     ) -> None:
         """By default from USTAR_URL and USTAR_API_KEY. A request that is safe to repeat waits out passing faults for
         `patience` seconds, and each try may take `timeout`."""
-        url = url or os.environ.get("USTAR_URL") or "http://127.0.0.1:8000"
+        url = url or os.environ.get("USTAR_URL") or _LOCAL
         self.url = httpx.URL(url if "://" in url else f"http://{url}")
         key = (api_key or os.environ.get("USTAR_API_KEY") or "").strip()
         if not (key.isascii() and key.isprintable()):

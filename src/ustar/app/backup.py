@@ -27,6 +27,7 @@ def back_up(settings: Settings, folder: Path) -> int:
         raise SetupError(f"{folder} is not empty; choose a new folder for the backup")
     if not settings.database_url and not (settings.data_dir / _DATABASE).exists():
         raise SetupError(f"{settings.data_dir} holds no database; give --data-dir or USTAR_DATABASE_URL")
+    Database(settings).migrate(may_change=False)  # an earlier release may still be running on it
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The database goes in last, so a backup that was cut short cannot be taken for a whole one.
     draft = folder / "unfinished.sqlite"

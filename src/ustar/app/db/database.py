@@ -87,7 +87,7 @@ class Database:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def migrate(self) -> None:
+    def migrate(self, may_change: bool = True) -> None:
         config = Config()
         config.set_main_option("script_location", "ustar.app.db:migrations")
         known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
@@ -97,6 +97,8 @@ class Database:
                     raise SetupError(
                         f"the database has revision {found}, from a newer ustar; this one knows up to {max(known)}"
                     )
+                if not may_change and found != max(known):
+                    raise SetupError(f"the database has revision {found}; use the release that it belongs to")
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
         except sa.exc.DBAPIError as error:

@@ -7,7 +7,7 @@ import uuid
 import sqlalchemy as sa
 
 from ustar.app.db.database import NOW, Database, Row
-from ustar.app.db.tables import workers
+from ustar.app.db.tables import jobs, workers
 from ustar.app.jobs.devices import Gpu
 from ustar.app.settings import SetupError
 
@@ -70,7 +70,12 @@ class Roll:
     def gone(self) -> list[str]:
         """To be called once a beat. Time in which this worker was frozen, or the database away, does not count."""
         with self._database.read() as connection:
-            others = connection.execute(sa.select(workers.c.id, workers.c.beats).where(workers.c.id != self.id)).all()
+            # One that thawed may have claimed a job before it was back in the roll.
+            busy = connection.scalars(sa.select(jobs.c.worker).where(jobs.c.status == "running"))
+            listed = dict.fromkeys(busy, 0) | dict(
+                connection.execute(sa.select(workers.c.id, workers.c.beats)).tuples().all()
+            )
+        others = [(worker, beats) for worker, beats in listed.items() if worker != self.id]
         self._missed = {(worker, beats): self._missed.get((worker, beats), -1) + 1 for worker, beats in others}
         most = LEASE_SECONDS / BEAT_SECONDS
         return [worker for (worker, beats), missed in self._missed.items() if beats is None or missed >= most]

@@ -38,6 +38,8 @@ def _open(settings: Settings) -> ObjectStore:
         return LocalStore(unquote(url.path), mkdir=True)
     if url.scheme in ("", "file", "memory", "http"):
         raise ValueError("expected s3://BUCKET/PREFIX or file:///FOLDER")
+    if "@" in url.path + url.query + url.fragment:
+        raise ValueError("percent-encode the key and the secret")
     config: dict[str, Any] = dict(parse_qsl(url.query))
     if url.username:
         config |= {"access_key_id": unquote(url.username), "secret_access_key": unquote(url.password or "")}

@@ -51,7 +51,7 @@ class Unit:
         if (key := (kernel, *forms)) not in self._kernels:
             function, stem = Function(kernel, forms, self.call), f"k_{kernel.__name__.lstrip('_')}"
             if (text := function.text(stem)) not in self._names:
-                name = self._names[text] = stem if stem not in self._definitions else f"{stem}_{len(self._names)}"
+                name = self._names[text] = f"{stem}_{len(self._names)}"  # no public name ends in a number
                 self._definitions[name] = lambda: function.text(name)
             self._kernels[key] = self._names[text], function.result
         name, result = self._kernels[key]

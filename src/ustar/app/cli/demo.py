@@ -1,9 +1,6 @@
 """`ustar demo`: the corridor from problem file to shock recovery, over HTTP as any client would do it."""
 
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +8,12 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.table import Table
 
-from ustar.app.server import listen, service, url_of
+from ustar.app.cli.embedded import embedded
 from ustar.app.settings import Settings
 from ustar.models.compiled.native import Native
 from ustar.models.examples import examples
 from ustar.models.problem import read_problem
-from ustar_client import Client, Run
+from ustar_client import Run
 
 # The larger of the two shocks that Onken et al. show.
 _SHOCK = 0.1, [-1.4, -1, -5.2, -2.8]
@@ -24,7 +21,7 @@ _SHOCK = 0.1, [-1.4, -1, -5.2, -2.8]
 
 def run_demo(settings: Settings, picture: Path, time_limit: float | None) -> None:
     console = Console(highlight=False, markup=False)
-    with temporary_server(settings) as client:
+    with tempfile.TemporaryDirectory() as folder, embedded(settings.on_folder(Path(folder))) as client:
         job = client.train(examples()["corridor"].encode(), "neural-hjb", {"time_limit": time_limit})
         runs = {
             "no shock": client.simulate(job.ref),
@@ -40,31 +37,6 @@ def run_demo(settings: Settings, picture: Path, time_limit: float | None) -> Non
     console.print(f"Graded {job.verdict['grade']}: {'; '.join(job.verdict['reasons'])}.")
     _draw(runs).savefig(picture, dpi=110)
     console.print(f"Saved the paths to {picture}")
-
-
-@contextmanager
-def temporary_server(settings: Settings) -> Iterator[Client]:
-    with tempfile.TemporaryDirectory() as folder:
-        ours = {
-            "host": "127.0.0.1",
-            "port": 0,
-            "processes": 1,
-            "worker": True,
-            "bootstrap_key": None,
-            "log_level": "warning",
-        }
-        settings = settings.on_folder(Path(folder)).model_copy(update=ours)
-        listener = listen(settings)
-        with service(settings, listener) as server, Client(url_of(listener)) as client:
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-            thread.start()
-            try:
-                with Console(stderr=True).status("Compiling kernels; only the first start takes long"):
-                    client.wait_until_ready()
-                yield client
-            finally:
-                server.should_exit = True
-                thread.join()
 
 
 def _draw(runs: dict[str, Run]) -> Figure:

@@ -1,4 +1,4 @@
-"""The `ustar` command. Each subcommand imports what it needs, so that --help is quick."""
+"""Commands that run the service and look after its data."""
 
 import signal
 import time
@@ -9,45 +9,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from ustar.app.cli.shared import DataDir, configured, reporting
+
 if TYPE_CHECKING:
     from ustar.app.db.database import Database
-    from ustar.app.settings import Settings
 
-app = typer.Typer(
-    help="Solve optimal-control problems and serve their policies.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
+commands = typer.Typer()
 keys = typer.Typer(help="Manage API keys, directly in the database.", no_args_is_help=True)
-app.add_typer(keys, name="keys")
+commands.add_typer(keys, name="keys")
 
 _SETTLE_SECONDS = 0.5  # in which running servers learn of a change
-DataDir = Annotated[Path | None, typer.Option(help="Holds the database and the policies.", show_default="./ustar-data")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda if there is one")]
 
 
-@contextmanager
-def _settings(**given: object) -> Iterator["Settings"]:
-    """What goes wrong meanwhile for a reason that the operator can mend ends the command with one line."""
-    from pydantic import ValidationError
-
-    from ustar.app.db.database import UNAVAILABLE, cause_of
-    from ustar.app.errors import ApiError
-    from ustar.app.settings import Settings, SetupError
-
-    try:
-        try:
-            settings = Settings(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
-        except ValidationError as error:
-            raise SetupError("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())) from None
-        yield settings
-    except (SetupError, ApiError, OSError, *UNAVAILABLE) as error:
-        typer.echo(f"ustar: {cause_of(error)}", err=True)
-        raise typer.Exit(1) from None
-
-
-@app.command()
+@commands.command()
 def serve(
     host: Annotated[str | None, typer.Option(show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(show_default="8000")] = None,
@@ -60,7 +35,7 @@ def serve(
     from ustar.app.server import listen, service, url_of
 
     with (
-        _settings(
+        configured(
             host=host, port=port, data_dir=data_dir, device=device, processes=processes, worker=worker
         ) as settings,
         service(settings, listener := listen(settings)) as server,
@@ -71,32 +46,32 @@ def serve(
         server.run([listener])
 
 
-@app.command()
+@commands.command()
 def worker(device: Device = None, data_dir: DataDir = None) -> None:
     """Run one more worker, for a server with the same database and storage."""
     from ustar.app.jobs.worker import work
 
-    with _settings(device=device, data_dir=data_dir) as settings:
+    with configured(device=device, data_dir=data_dir) as settings:
         work(settings)
 
 
-@app.command()
+@commands.command()
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty one.")], data_dir: DataDir = None) -> None:
     """Copy the database and the policies to a folder, also while the service runs."""
     from ustar.app.backup import back_up
 
-    with _settings(data_dir=data_dir) as settings:
+    with configured(data_dir=data_dir) as settings:
         typer.echo(f"Backed up {back_up(settings, folder)} version(s) to {folder}")
 
 
-@app.command()
+@commands.command()
 def restore(
     folder: Annotated[Path, typer.Argument(help="A backup, or a data folder.")], data_dir: DataDir = None
 ) -> None:
     """Fill an empty service from a backup."""
     from ustar.app import backup
 
-    with _settings(data_dir=data_dir) as settings:
+    with configured(data_dir=data_dir) as settings:
         typer.echo(f"Restored {backup.restore(settings, folder)} version(s)")
 
 
@@ -104,7 +79,7 @@ def restore(
 def _database(data_dir: Path | None, settle: float = 0.0) -> Iterator["Database"]:
     from ustar.app.db.database import Database
 
-    with _settings(data_dir=data_dir) as settings:
+    with configured(data_dir=data_dir) as settings:
         (database := Database(settings)).migrate()
         yield database
     time.sleep(settle)
@@ -144,18 +119,13 @@ def revoke_key(name: str, data_dir: DataDir = None) -> None:
         keys.revoke_key(database, name)
 
 
-@app.command()
+@commands.command()
 def demo(
     picture: Annotated[Path, typer.Option(help="Where to save the paths.")] = Path("ustar-demo.png"),
     time_limit: Annotated[float | None, typer.Option(help="Seconds for the job.", min=0.001)] = None,
 ) -> None:
     """Serve, train the corridor, shock it and show the result. Keeps nothing but the picture."""
-    from ustar.app.demo import run_demo
-    from ustar.app.settings import SetupError
-    from ustar_client import UstarError
+    from ustar.app.cli.demo import run_demo
 
-    with _settings() as settings:
-        try:
-            run_demo(settings, picture, time_limit)
-        except UstarError as error:
-            raise SetupError(str(error)) from None
+    with reporting(), configured() as settings:
+        run_demo(settings, picture, time_limit)
