@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo serve test lint lock
+.PHONY: demo serve test test-all lint lock
 
 demo: .venv/installed
 	$(BIN)/ustar demo
@@ -10,7 +10,10 @@ serve: .venv/installed
 	$(BIN)/ustar serve
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-all: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --all
 
 lint: .venv/installed
 	$(BIN)/ruff check .

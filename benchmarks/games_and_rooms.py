@@ -23,9 +23,7 @@ def crossing(client):
                 statuses.append(stream.control(run.t[k], x).status)
                 times.append(1e3 * (time.perf_counter() - began))
         median, late = np.quantile(times, [0.5, 0.99])
-        print(
-            f"  re-solves after {label}: median {median:.1f} ms, p99 {late:.1f}, {statuses.count('refined')} of 300 refined"
-        )
+        print(f"  after {label}: median {median:.1f} ms, p99 {late:.1f}, {statuses.count('refined')} of 300 refined")
 
 
 def rooms(client):

@@ -27,14 +27,18 @@ def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.1)
+        time.sleep(0.2)
     return found
+
+
+def find_program(name):
+    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def program(name, package):
     """Its path. Without it a test is skipped, but not where REQUIRE_TEST_PROGRAMS is set."""
-    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
-    if found := shutil.which(name, path=os.pathsep.join(folders)):
+    if found := find_program(name):
         return found
     return (pytest.fail if os.environ.get("REQUIRE_TEST_PROGRAMS") else pytest.skip)(f"needs {package} ({name})")
 
@@ -147,6 +151,7 @@ class Backend:
             data_dir=folder / "data", database_url=database_url or "", storage_url=storage_url or ""
         )
         places = {"DATA_DIR": folder / "data", "DATABASE_URL": database_url, "STORAGE_URL": storage_url}
+        places["PRELOAD"] = "false"
         self.environment = ENVIRONMENT | {f"USTAR_{name}": str(place) for name, place in places.items() if place}
 
     def registry(self):

@@ -66,7 +66,7 @@ def test_queries_streams_and_runs(ustar, local):
 
 
 def test_a_game_gives_each_agents_value_through_every_door(ustar, tmp_path):
-    job = ustar.train(ustar.examples()["crossing"], options={"starts": 1, "time_limit": 3}, progress=False)
+    job = ustar.train(ustar.examples()["crossing"], progress=False)
     assert (job.solver, len(job.verdict["game"]["starts"]["costs"])) == ("nash", 2)
     x = [-24, 10, -27, 10]
     one, many = (

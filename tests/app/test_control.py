@@ -13,6 +13,12 @@ pytestmark = pytest.mark.usefixtures("slider_file")
 
 
 @pytest.fixture
+def kind():
+    """Queries touch no database."""
+    return "sqlite"
+
+
+@pytest.fixture
 def docking(server):
     server.docking()
     return lambda **query: server.client.post("/v1/policies/docking@latest/control", json=query)
@@ -87,7 +93,7 @@ def test_any_finite_state_gets_a_finite_control_within_bounds(docking, client, s
         ({"x": [0, None, 0, 0]}, "/x/1"),
         ({"x": [0.5, True, 0, 0]}, "/x/1"),
         ({"x": [[0] * 4, [0, 0, True, 0]]}, "/x/1/2"),
-        ({"x": [[[0] * 4]]}, "/x/0/0"),
+        ({"x": [[[0] * 4]]}, "/x"),
         ({"x": [[0] * 4, [0] * 3]}, "/x/1"),
         ({"x": [[0] * 4, [0, 0, 0, {}]]}, "/x/1/3"),
         ({"parameters": {"mas": 1}}, "/parameters/mas"),

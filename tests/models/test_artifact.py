@@ -32,7 +32,7 @@ def test_a_reloaded_policy_answers_to_the_last_bit(policy):
     loaded, manifest = artifact.load(rewritten(stored, {}))
     asked = cases(1.3, np.random.default_rng(0).normal(size=(20, 4)), [1, 2, 1.5])
     for before, after in zip(policy.control(asked, 0.02), loaded.control(asked, 0.02), strict=True):
-        assert (before == after).all()
+        assert np.array_equal(before, after)
     assert (manifest.seed, manifest.options, manifest.problem) == (7, {"steps": 3}, policy.problem.document)
     assert artifact.save(loaded, ORIGIN) == stored
 

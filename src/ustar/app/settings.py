@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     job_seconds: float = Field(6 * 3600, gt=0)
     job_memory_mb: int | None = Field(None, gt=0)
+    preload: bool = True  # whether an idle training process loads torch ahead of its first job
     pulse_file: Path | None = None  # that a worker touches at each beat
     keep_jobs_days: float = Field(90, gt=0)
 

@@ -64,7 +64,7 @@ def main(channel: Connection) -> None:
         channel.send_bytes(json.dumps(message).encode())
         channel.send_bytes(payload)
 
-    for solver in SOLVERS.values():
+    for solver in SOLVERS.values() if os.environ["USTAR_PRELOAD"] == "True" else ():
         importlib.import_module(solver.generator.partition(":")[0])
     warm_up.planning()
     warm_up.backing_up()

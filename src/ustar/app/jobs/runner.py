@@ -41,7 +41,8 @@ class Runner:
         self._registry, self._database, self._artifacts = registry, registry.database, registry.artifacts
         self._worker, self._queue, self._device, self._seconds = worker, queue, device, settings.job_seconds
         self._megabytes = settings.job_memory_mb or _MEMORY_SHARE * psutil.virtual_memory().total / 1e6
-        self._trainer, self._stopping, self._busy = Trainer(), threading.Event(), threading.Lock()
+        self._preloads = settings.preload
+        self._trainer, self._stopping, self._busy = Trainer(self._preloads), threading.Event(), threading.Lock()
         self._began, self._progress = 0.0, progress("starting")
 
     def stop(self) -> None:
@@ -120,7 +121,7 @@ class Runner:
 
     def _renew(self) -> None:
         self._trainer.close()
-        self._trainer = Trainer()
+        self._trainer = Trainer(self._preloads)
 
     def _payloads(self, attempt: Attempt) -> tuple[bytes, bytes]:
         """The stored policy that the job needs, and its last checkpoint. Either may be empty."""

@@ -21,9 +21,10 @@ class CrashError(Exception):
 
 
 class Trainer:
-    def __init__(self) -> None:
+    def __init__(self, preloads: bool) -> None:
         self._channel, theirs = Pipe()
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_SECRETS)}
+        environment["USTAR_PRELOAD"] = str(preloads)
         with theirs:
             self._process = Process("ustar.app.jobs.child", _ONE_THREAD | environment, theirs.fileno())
         self.seconds = 0.0  # that it has spent on jobs
