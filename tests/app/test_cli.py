@@ -58,9 +58,11 @@ def test_a_session_on_the_command_line(local, tmp_path, monkeypatch):
     assert ustar("check springs.yaml --json")["solvers"]["lqr"]["applies"]
     Path("p.json").write_text(json.dumps(SLIDER | {"name": "typed"}))
     assert "typed@1, by lqr, is graded good" in ustar("train p.json")
-    job = ustar("train p.json --solver ilqr -o steps=1 --json", code=4)
+    # One Euler step cannot follow this plant.
+    Path("p.json").write_text(json.dumps(SLIDER | {"name": "typed", "dynamics": {"x": "u*t"}}))
+    job = ustar("train p.json --solver direct -o steps=1 --json", code=4)
     assert job["options"]["steps"] == 1
-    assert ustar("jobs --limit 1").split() == [job["id"], "ilqr", "succeeded", "typed@2", "done"]
+    assert ustar("jobs --limit 1").split() == [job["id"], "direct", "succeeded", "typed@2", "done"]
     assert "already succeeded" in ustar(f"cancel {job['id']}", code=1)
     assert ustar("control typed --t 0.25 --x -1 --json")["u"] == [pytest.approx(1, rel=1e-4)]
     run = ustar("simulate typed --shock 0.75:0.6 --csv run.csv --picture run.png --json")
