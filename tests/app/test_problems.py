@@ -29,7 +29,7 @@ def test_a_fault_is_problem_details_with_pointer_and_column(client):
     response = client.post("/v1/problems", json=SLIDER | {"running_cost": "u^2 + xx"})
     assert (response.status_code, response.headers["content-type"]) == (422, "application/problem+json")
     detail = "column 7: unknown name 'xx'; did you mean 'x'?"
-    assert response.json()["errors"] == [{"pointer": "/running_cost", "detail": detail, "column": 7}]
+    assert response.json()["errors"] == [{"pointer": "/running_cost", "detail": detail, "column": 7, "line": 1}]
 
 
 @pytest.mark.parametrize(

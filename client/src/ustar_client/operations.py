@@ -245,6 +245,22 @@ class Operations:
         return [Run.of(dict(zip(each, row, strict=True))) for row in zip(*each.values(), strict=True)]
 
     @operation
+    def plan(self, /, ref: str, t: float = 0, x: ArrayLike | None = None, **request: Any) -> Steps[Run]:
+        """The open-loop baseline from one state. The rest are the fields of the `plan` route."""
+        return Run.of((yield from self._ask("POST", f"/policies/{segment(ref)}/plan", given(t=t, x=x, **request))))
+
+    @operation
+    def slice(self, /, ref: str, axes: Mapping[str, tuple[float, float, int]], **request: Any) -> Steps[Json]:
+        """Fields on a grid, as arrays indexed in the order of `axes`, which maps names to (low, high, count)."""
+        request["axes"] = [{"name": name, "low": a, "high": b, "count": n} for name, (a, b, n) in axes.items()]
+        found = yield from self._ask("POST", f"/policies/{segment(ref)}/slice", request)
+        ticks, shape = list(map(np.array, found.pop("axes"))), [count for *_, count in axes.values()]
+        return {"axes": ticks} | {
+            name: grid and np.array(grid, str if name == "status" else float).reshape(shape, order="F")
+            for name, grid in found.items()
+        }
+
+    @operation
     def compare(self, *refs: str, runs: int | None = None, seed: int | None = None) -> Steps[list[Json]]:
         """Score versions on the same starts, shocks and noise. The first one's problem is the plant."""
         return list(

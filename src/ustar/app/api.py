@@ -10,7 +10,9 @@ from starlette.types import ASGIApp
 from ustar.app import errors, health
 from ustar.app.access.gate import DOCS_ASSETS, PUBLIC, Gate
 from ustar.app.bodies import collect_schemas, schema_of
+from ustar.app.console import routes as console
 from ustar.app.control import routes as control
+from ustar.app.control import studies
 from ustar.app.inference import routes as inference
 from ustar.app.jobs import routes as jobs
 from ustar.app.problems import routes as problems
@@ -43,10 +45,11 @@ def create_app(services: Services) -> ASGIApp:
     )
     app.state.services = services
     errors.install(app)
-    for feature in (control, problems, jobs, listing, registry):
+    for feature in (control, studies, problems, jobs, listing, registry):
         app.include_router(feature.router, prefix="/v1")
     app.include_router(inference.router)
     app.include_router(health.router)
+    console.install(app)
     app.add_middleware(Gate, keyring=services.keyring)
     app.add_middleware(Tracing, metrics=services.metrics)
     _describe(app)

@@ -9,3 +9,7 @@ Integers = NDArray[np.int64]
 
 def finite_or_zero(numbers: Floats) -> Floats:
     return np.where(np.isfinite(numbers), numbers, 0.0)
+
+
+def finite(number: float) -> float | None:
+    return float(number) if np.isfinite(number) else None

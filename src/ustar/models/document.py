@@ -6,12 +6,15 @@ Plain scalars follow YAML 1.2, so `1e6` is a number and `on` and `no` are text. 
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from ustar.models import limits
-from ustar.models.errors import InputError, pointer, show
+from ustar.models.errors import Fault, InputError, pointer, show
 from ustar.models.language.syntax import canonical
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
@@ -25,12 +28,16 @@ _WORDS: dict[str, Any] = {
 _TOO_DEEP = f"nested more than {limits.DOCUMENT_DEPTH} levels deep"
 
 
-class _Pairs(list[tuple[str, Any]]):
+class _Items(list[Any]):
+    lines: list[int]  # in YAML, where each begins
+
+
+class _Pairs(_Items):
     """A mapping as it was written, repeated keys included."""
 
 
 def read_document(source: bytes | str) -> Any:
-    raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
+    raw = _encoded(source)
     if len(raw) > limits.DOCUMENT_BYTES:
         raise InputError.at("", f"found {len(raw):,} bytes; the limit is {limits.DOCUMENT_BYTES:,}")
     # JSON is nearly a subset of YAML: its escaped surrogate pairs are what libyaml refuses.
@@ -43,6 +50,37 @@ def read_document(source: bytes | str) -> Any:
     except ValueError:
         tree = _read_yaml(raw)
     return _Expansion().plain(tree, ())
+
+
+@contextmanager
+def with_lines(source: bytes | str) -> Iterator[None]:
+    """Faults that point into this document get their lines."""
+    try:
+        yield
+    except InputError as error:
+        tree = None
+        if any(fault.pointer for fault in error.faults):
+            with suppress(InputError):  # JSON that is not YAML goes without
+                tree = _read_yaml(_encoded(source))
+        raise InputError(*(replace(f, line=f.line or _line(tree, f.pointer)) for f in error.faults)) from None
+
+
+def _line(node: Any, place: str) -> int | None:
+    """Of the deepest part of the pointer that is written down."""
+    line = None
+    for step in place.split("/")[1:]:
+        if not isinstance(node, _Items):
+            break
+        pairs = node if isinstance(node, _Pairs) else enumerate(node)
+        parts = {
+            pointer(canonical(str(key)))[1:]: (at, part) for at, (key, part) in zip(node.lines, pairs, strict=True)
+        }
+        line, node = parts.get(step, (line, None))
+    return line
+
+
+def _encoded(source: bytes | str) -> bytes:
+    return source.encode(errors="surrogatepass") if isinstance(source, str) else source
 
 
 def _json_word(word: str) -> str:
@@ -80,7 +118,7 @@ def _read_yaml(raw: bytes) -> Any:
 
 
 def _syntax_error(mark: Any, detail: str) -> InputError:
-    return InputError.at("", f"line {mark.line + 1}, column {mark.column + 1}: {detail}")
+    return InputError(Fault("", f"line {mark.line + 1}, column {mark.column + 1}: {detail}", line=mark.line + 1))
 
 
 def _compose(loader: Any, anchors: dict[str, Any], depth: int) -> Any:
@@ -97,8 +135,10 @@ def _compose(loader: Any, anchors: dict[str, Any], depth: int) -> Any:
     if isinstance(event, yaml.ScalarEvent):
         node = event.value if event.style else _scalar(event.value)
     else:
-        node = _Pairs() if isinstance(event, yaml.MappingStartEvent) else []
+        node = _Pairs() if isinstance(event, yaml.MappingStartEvent) else _Items()
+        node.lines = []
         while not loader.check_event(yaml.MappingEndEvent, yaml.SequenceEndEvent):
+            node.lines.append(loader.peek_event().start_mark.line + 1)
             if isinstance(node, _Pairs):
                 key = loader.get_event()
                 if not isinstance(key, yaml.ScalarEvent):

@@ -12,11 +12,13 @@ MOST_FAULTS = 20
 
 @dataclass(frozen=True)
 class Fault:
-    """One thing wrong. `pointer` is a JSON Pointer (RFC 6901); `column` counts from 1 in an expression."""
+    """One thing wrong. `pointer` is a JSON Pointer (RFC 6901); `column` counts from 1 in an expression, and
+    `line` from 1 in a problem file."""
 
     pointer: str
     detail: str
     column: int | None = None
+    line: int | None = None
 
 
 class InputError(ValueError):

@@ -18,5 +18,7 @@ QUERY_NUMBERS = 2_000_000  # in the states of one query
 SIMULATION_NUMBERS = 2_000_000  # in the paths that one simulation returns
 SIMULATION_OPERATIONS = 20_000_000_000
 SHOCKS = 1000
+SLICE_POINTS = 65_536
+SLICE_NUMBERS = 10_000_000  # in the states and controls of one slice
 
 ARTIFACT_BYTES = 256 << 20

@@ -46,7 +46,7 @@ def as_one(problem: Problem) -> Whole:
         return sum(each(graph, pairwise), ca.SX(0))
 
     own, pairs = (m / margin_scale(problem, m) if m.numel() else m for m in (equations.margins, equations.pair_margins))
-    depths = [each(stop.region.depth if stop.region else stop.when - 0.5, stop.pairwise) for stop in equations.stops]
+    depths = [each(stop.depth, stop.pairwise) for stop in equations.stops]
     return Whole(
         symbols.t,
         ca.vec(x),

@@ -1,5 +1,6 @@
 """Every solver by name, and the choice between them."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ustar.models.errors import Fault, InputError, unknown, within
@@ -43,19 +44,31 @@ def choose(problem: Problem, name: str, options: dict[str, Any]) -> tuple[Solver
     return solver, chosen, reason
 
 
-def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:
+def preferences(problem: Problem, check: Callable[[Solver], list[Fault]]) -> Iterator[tuple[Solver, str]]:
+    """The solvers that `auto` would take and `check` does not refuse, the best first, each with the reason."""
     first = [_EXACT] * is_exact_for_riccati(problem) + [_ON_A_GRID] * suits_a_grid(problem)
     first += [_TO_A_STOP] * bool(problem.equations.stops)
     refused: list[Fault] = []
-    able = []
     for solver, reason in [_GAME] if problem.is_game else [*first, *_PREFERENCE]:
-        if faults := solver.check(problem):
-            refused += faults
-        else:
-            able.append((solver, "; ".join([reason, *(fault.detail for fault in refused)])))
-            if set(options) <= set(solver.options.known()):
-                return able[-1]
-    if able:
-        return able[0]
+        refused += (faults := check(solver))
+        if not faults:
+            yield solver, "; ".join([reason, *(fault.detail for fault in refused)])
+
+
+def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:
+    """The best that knows these options or, with none, the best, which will name the unknown one."""
+    refused: list[Fault] = []
+
+    def check(solver: Solver) -> list[Fault]:
+        refused.extend(faults := solver.check(problem))
+        return faults
+
+    best = None
+    for solver, reason in preferences(problem, check):
+        if set(options) <= set(solver.options.known()):
+            return solver, reason
+        best = best or (solver, reason)
+    if best:
+        return best
     with within("/problem"):
         raise InputError(*dict.fromkeys(refused))

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 from pydantic import BaseModel, Field
 
+from ustar.models.arrays import finite
 from ustar.models.errors import InputError, pointer
 from ustar.models.plant import TOLERANCE
 from ustar.models.policy.policy import Policy
 from ustar.models.requests.simulate import check_size
 from ustar.models.simulation import simulate
 from ustar.solvers import scenarios
-from ustar.solvers.outcomes import draw_cases, fine_conditions, finite, unfinished
+from ustar.solvers.outcomes import draw_cases, fine_conditions, unfinished
 
 
 class Score(BaseModel):

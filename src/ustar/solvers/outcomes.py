@@ -37,10 +37,6 @@ def is_no_worse(problem: Problem, costs: Floats, others: Floats) -> bool:
     return bool((change + np.isinf(costs) - np.isinf(others)).mean() <= 0)
 
 
-def finite(number: float) -> float | None:
-    return float(number) if math.isfinite(number) else None
-
-
 def fine_conditions(policy: Policy, seed: int) -> Conditions:
     """At the policy's own hold, integrated in steps of at most half of it: finer than any solver's."""
     return Conditions(policy.hold, min(policy.hold, policy.problem.step) / 2, policy.span, seed=seed, threads=cores())

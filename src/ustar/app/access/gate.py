@@ -10,8 +10,8 @@ from ustar.app.access import keys
 from ustar.app.access.keyring import Caller, Keyring
 
 # These show nothing of anyone's data.
-PUBLIC = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"})
-DOCS_ASSETS = "/static-offline-docs"
+PUBLIC = frozenset({"/", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"})
+DOCS_ASSETS, CONSOLE_ASSETS = "/static-offline-docs", "/console"
 
 
 class Gate:
@@ -20,7 +20,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
-        is_public = path in PUBLIC or path.startswith(f"{DOCS_ASSETS}/")
+        is_public = path in PUBLIC or path.startswith((f"{DOCS_ASSETS}/", f"{CONSOLE_ASSETS}/"))
         if scope["type"] == "lifespan" or (is_public and not self._keyring.is_open):
             return await self._app(scope, receive, send)
         try:

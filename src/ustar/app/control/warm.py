@@ -5,6 +5,7 @@ import math
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ustar.app.db.database import Row
 from ustar.app.errors import ApiError
@@ -13,6 +14,7 @@ from ustar.app.registry.store import Registry
 from ustar.models.compiled.clock import clock
 from ustar.models.policy import artifact
 from ustar.models.policy.policy import Policy
+from ustar.solvers.baselines.replanning import Baseline
 from ustar.solvers.refinement import Refiner
 from ustar.solvers.scenarios import nominal
 
@@ -32,6 +34,10 @@ class Warm:
     checksum: str
     refiner: Refiner | None
     used: float = 0.0  # on the `clock`
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return Baseline(self.policy)
 
 
 @dataclass

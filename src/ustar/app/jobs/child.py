@@ -41,7 +41,7 @@ def _reporter(send: Send) -> Callable[[Progress], None]:
             reported, stage, checkpoint = clock(), progress.stage, b""
             if progress.checkpoint and reported - saved >= _CHECKPOINT_SECONDS:
                 saved, checkpoint = reported, progress.checkpoint()
-            send({"progress": {"stage": stage, "fraction": progress.fraction, **progress.metrics}}, checkpoint)
+            send({"progress": {"stage": stage, "fraction": progress.fraction, "metrics": progress.metrics}}, checkpoint)
 
     return report
 

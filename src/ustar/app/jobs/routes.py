@@ -164,6 +164,13 @@ def get_job(services: Shared, job_id: str) -> Job:
     return job
 
 
+@router.get("/jobs/{job_id}/curves")
+def get_curves(services: Shared, job_id: str) -> dict[str, list[tuple[float, float]]]:
+    """Each metric of the last attempt, as pairs of seconds and value."""
+    with services.database.read() as connection:
+        return dict(find_job(connection, job_id).progress.get("curves", {}))
+
+
 @router.get("/jobs/{job_id}/events", response_class=EventSourceResponse)
 async def stream_job(request: Request, services: Shared, job: Annotated[Job, Depends(get_job)]) -> AsyncIterable[Job]:
     """The job as it is now, then after each change, until it ends."""

@@ -11,8 +11,10 @@ import psutil
 from ustar.app import logs
 from ustar.app.db.database import UNAVAILABLE
 from ustar.app.errors import ApiError
-from ustar.app.jobs.store import OPEN, Attempt, SupersededError, find_job, progress
+from ustar.app.jobs.curves import Curves, extended
+from ustar.app.jobs.store import Attempt, SupersededError, progress
 from ustar.app.jobs.trainer import CrashError, Trainer
+from ustar.app.jobs.upkeep import drop_checkpoints
 from ustar.app.problems.store import find_document
 from ustar.app.registry.artifacts import StorageError
 from ustar.app.registry.store import Registry
@@ -44,6 +46,7 @@ class Runner:
         self._preloads = settings.preload
         self._trainer, self._stopping, self._busy = Trainer(self._preloads), threading.Event(), threading.Lock()
         self._began, self._progress = 0.0, progress("starting")
+        self._curves: Curves = {}
 
     def stop(self) -> None:
         """Hand back the job in hand, and take no other."""
@@ -60,16 +63,14 @@ class Runner:
                     break
                 with suppress(SupersededError):
                     self._attend(attempt)
-            with self._database.read() as connection, suppress(ApiError):
-                if find_job(connection, job_id).status not in OPEN:
-                    for key in self._artifacts.checkpoints().get(job_id, ()):
-                        self._artifacts.delete(key)
+            with suppress(ApiError):
+                drop_checkpoints(self._registry)
         if self._stopping.is_set():
             # Returning would use up the ticket. The process is about to exit.
             threading.Event().wait()
 
     def _attend(self, attempt: Attempt) -> None:
-        job, self._began, self._progress = attempt.job, clock(), attempt.job.progress
+        job, self._began, self._progress, self._curves = attempt.job, clock(), attempt.job.progress, {}
         log.info("%s %s with %s, attempt %s", job.kind, job.name, job.solver, job.attempt)
         try:
             self._conclude(attempt, *self._solve(attempt))
@@ -100,15 +101,16 @@ class Runner:
         try:
             ticked = clock()
             while True:
-                message, payload = self._trainer.receive(_TICK_SECONDS) or ({"silence": True}, b"")
+                message, payload = self._trainer.receive(_TICK_SECONDS) or ({}, b"")
                 if "idle" in message:
                     self._trainer.send(order, *payloads)
                 elif "progress" in message:
-                    self._progress = progress(**message["progress"])
+                    self._progress = message["progress"]
+                    self._curves = extended(self._curves, clock() - self._began, self._progress["metrics"])
                     with suppress(StorageError):  # the job goes on without
                         if payload:
                             self._artifacts.put_checkpoint(job.id, job.attempt, payload)
-                elif "silence" not in message:
+                elif message:
                     self._trainer.seconds += clock() - self._began
                     is_reusable = "crash" not in message and self._trainer.seconds < _REUSED_SECONDS
                     return message | {"problem": document}, payload
@@ -128,9 +130,8 @@ class Runner:
         job, artifacts = attempt.job, self._artifacts
         ref = f"{job.name}@{job.version}" if job.kind == "evaluate" else job.options.get("from")
         saved = artifacts.checkpoints().get(job.id) if job.attempt > 1 else None
-        return artifacts.get(self._registry.find(ref).artifact) if ref else b"", artifacts.get(
-            saved[-1]
-        ) if saved else b""
+        stored = artifacts.get(self._registry.find(ref).artifact) if ref else b""
+        return stored, artifacts.get(saved[-1]) if saved else b""
 
     def _tick(self, attempt: Attempt) -> None:
         """Keep the caps. Writing the progress also finds out about a cancel; training goes on without the database."""
@@ -143,7 +144,7 @@ class Runner:
         if self._trainer.megabytes > self._megabytes:
             raise _FailedError(f"the job passed the cap of {self._megabytes:.0f} MB of memory (USTAR_JOB_MEMORY_MB)")
         with suppress(*UNAVAILABLE), self._database.write(alone=False) as connection:
-            attempt.update(connection, progress=self._progress)
+            attempt.update(connection, progress=self._progress | {"curves": self._curves})
 
     def _patiently(self, attempt: Attempt, work: Callable[[], Any]) -> Any:
         """Wait for the database and the storage, so that neither costs a job its result."""
@@ -167,7 +168,7 @@ class Runner:
     def _succeed(self, attempt: Attempt, message: dict[str, Any], artifact: bytes) -> None:
         if "verdict" in message:
             with self._database.write(alone=False) as connection:
-                return attempt.succeed(connection, verdict=message["verdict"])
+                return attempt.succeed(connection, {}, verdict=message["verdict"])
         manifest = read_manifest(artifact)
         self._registry.publish(
             attempt.job.name,
@@ -175,6 +176,8 @@ class Runner:
             manifest,
             build_problem(message["problem"]),
             f"job {attempt.job.id}",
-            also=lambda connection, version: attempt.succeed(connection, version=version, verdict=manifest.verdict),
+            also=lambda connection, version: attempt.succeed(
+                connection, self._curves, version=version, verdict=manifest.verdict
+            ),
         )
         return None

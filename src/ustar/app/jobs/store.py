@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from ustar.app.db.database import Row
 from ustar.app.db.tables import jobs
 from ustar.app.errors import ApiError
+from ustar.app.jobs.curves import Curves
 from ustar.models.errors import show
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -22,8 +23,8 @@ class SupersededError(Exception):
     """The job was cancelled, or another attempt has it now."""
 
 
-def progress(stage: str, fraction: float = 0.0, **metrics: float) -> dict[str, Any]:
-    return {"stage": stage, "fraction": fraction, "metrics": metrics}
+def progress(stage: str, fraction: float = 0.0) -> dict[str, Any]:
+    return {"stage": stage, "fraction": fraction, "metrics": {}}
 
 
 def find_job(connection: sa.Connection, job_id: str) -> Row:
@@ -85,8 +86,9 @@ class Attempt:
         if not connection.execute(jobs.update().where(*ours).values(**fields)).rowcount:
             raise SupersededError
 
-    def succeed(self, connection: sa.Connection, **fields: Any) -> None:
-        self.update(connection, status="succeeded", progress=progress("done", 1.0), finished_at=time.time(), **fields)
+    def succeed(self, connection: sa.Connection, curves: Curves, **fields: Any) -> None:
+        done = progress("done", 1.0) | {"curves": curves}
+        self.update(connection, status="succeeded", progress=done, finished_at=time.time(), **fields)
 
     def fail(self, connection: sa.Connection, error: str) -> None:
         self.update(connection, status="failed", error=error, finished_at=time.time())

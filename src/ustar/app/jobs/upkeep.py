@@ -30,14 +30,20 @@ def take_over(database: Database, queue: JobQueue, worker: str) -> None:
         connection.execute(workers.delete().where(workers.c.id == worker))
 
 
-def clean_up(registry: Registry, queue: JobQueue, keep_days: float) -> None:
-    now, checkpoints = time.time(), registry.artifacts.checkpoints()
+def drop_checkpoints(registry: Registry) -> None:
+    """Of the jobs that are over."""
+    checkpoints = registry.artifacts.checkpoints()
     with registry.database.read() as connection:
         over = connection.scalars(
             sa.select(jobs.c.id).where(jobs.c.id.in_(checkpoints), jobs.c.status.not_in(OPEN))
         ).all()
     for key in (key for job in over for key in checkpoints[job]):
         registry.artifacts.delete(key)
+
+
+def clean_up(registry: Registry, queue: JobQueue, keep_days: float) -> None:
+    now = time.time()
+    drop_checkpoints(registry)
     registry.remove_loose(loose_files.c.since < now - _HOUR)
     with registry.database.write() as connection:
         connection.execute(jobs.delete().where(jobs.c.finished_at < now - 24 * _HOUR * keep_days))

@@ -1,6 +1,5 @@
 """/v1/problems and /v1/examples."""
 
-import math
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Response
@@ -11,13 +10,14 @@ from ustar.app.bodies import DocumentBody, QueryBody, described, json_response, 
 from ustar.app.errors import ApiError
 from ustar.app.problems.store import find_document, store_problem
 from ustar.app.services import Services, Shared
+from ustar.models.arrays import finite
 from ustar.models.document import read_document
 from ustar.models.errors import Fault, show, unknown
 from ustar.models.examples import examples
 from ustar.models.problem import Problem, build_problem, read_problem
 from ustar.models.problem.schema import ProblemFile
 from ustar.models.requests.simulate import OpenLoopRequest, Simulation, simulate_open_loop
-from ustar.solvers.catalogue import SOLVERS
+from ustar.solvers.catalogue import SOLVERS, preferences
 
 router = APIRouter(tags=["problems"], dependencies=[TRAIN])
 
@@ -28,6 +28,11 @@ ProblemId = Annotated[str, Path(openapi_examples={"corridor": {"value": read_pro
 class Applicability(BaseModel):
     applies: bool
     reasons: list[Fault]
+
+
+class Choice(BaseModel):
+    solver: str
+    reason: str
 
 
 class ProblemSummary(BaseModel):
@@ -41,6 +46,7 @@ class ProblemSummary(BaseModel):
     hold: float
     shock: list[float] = Field(description="A standard deviation for each component of x.")
     solvers: dict[str, Applicability]
+    auto: Choice | None = Field(description="What `auto` takes; null if no solver applies.")
     problem: dict[str, Any]
 
 
@@ -58,14 +64,16 @@ class ExampleList(BaseModel):
 def _summary(problem: Problem) -> ProblemSummary:
     names = problem.names
     refusals = {name: solver.check(problem) for name, solver in SOLVERS.items()}
+    auto = next(preferences(problem, lambda solver: refusals[solver.name]), None)
     return ProblemSummary(
         id=problem.id,
         name=problem.file.name,
         dimensions={key: len(value) for key, value in names.items()} | {"agents": problem.layout.agents},
-        horizon=problem.horizon if math.isfinite(problem.horizon) else None,
+        horizon=finite(problem.horizon),
         hold=problem.hold,
         shock=problem.shock.tolist(),
         solvers={name: Applicability(applies=not faults, reasons=faults) for name, faults in refusals.items()},
+        auto=auto and Choice(solver=auto[0].name, reason=auto[1]),
         problem=problem.document,
         **names,
     )
@@ -82,13 +90,16 @@ def _stored(services: Services, problem_id: str) -> Problem:
 @router.post(
     "/problems",
     status_code=201,
-    responses={200: {"model": ProblemSummary, "description": "It was already stored."}},
+    responses={200: {"model": ProblemSummary, "description": "It was already stored, or this was a dry run."}},
     openapi_extra=described(ProblemFile, read_document(_CORRIDOR), yaml=_CORRIDOR),
 )
-def post_problem(services: Shared, body: DocumentBody, response: Response) -> ProblemSummary:
-    """Check and store a problem file, in YAML or JSON."""
+def post_problem(services: Shared, body: DocumentBody, response: Response, dry_run: bool = False) -> ProblemSummary:
+    """Check a problem file, in YAML or JSON, and store it unless this is a dry run."""
     problem = read_problem(body)
     summary = _summary(problem)
+    if dry_run:
+        response.status_code = 200
+        return summary
     with services.database.write() as connection:
         is_new = store_problem(connection, problem)
     response.status_code = 201 if is_new else 200

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ustar.models.arrays import Floats
-from ustar.models.document import read_document
+from ustar.models.document import read_document, with_lines
 from ustar.models.errors import InputError
 from ustar.models.language.algebra import describe
 from ustar.models.language.scope import Scope
@@ -19,7 +19,8 @@ from ustar.models.problem.start import Start, natural_spread, probe_start
 
 def read_problem(source: bytes | str) -> Problem:
     """The problem in YAML or JSON text. Raises `InputError`."""
-    return build_problem(read_document(source))
+    with with_lines(source):
+        return build_problem(read_document(source))
 
 
 def build_problem(document: Any) -> Problem:

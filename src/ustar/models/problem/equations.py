@@ -50,6 +50,11 @@ class Stop(NamedTuple):
     pairwise: bool
     region: Region | None
 
+    @property
+    def depth(self) -> ca.SX:
+        """At least 0 where it holds."""
+        return self.region.depth if self.region else self.when - 0.5
+
 
 @dataclass(frozen=True)
 class Equations:

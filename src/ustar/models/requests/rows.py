@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
 from ustar.models import limits
 from ustar.models.arrays import Floats
@@ -13,13 +13,21 @@ from ustar.models.errors import InputError, pointer, show, unknown
 from ustar.models.language.syntax import canonical
 from ustar.models.problem import Problem
 from ustar.models.simulation import Cases
+from ustar.models.validation import Record
 
 NUMBERS = {"type": "array", "items": {"type": "number"}}
 OneOrMany = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "number"}, NUMBERS]})]
 Rows = Annotated[Any, WithJsonSchema({"anyOf": [NUMBERS, {"type": "array", "items": NUMBERS}]})]
+Row = Annotated[Any, WithJsonSchema(NUMBERS)]
 
 _PLAIN = {int, float}
 _ROUNDING = 1e-6  # of the horizon; enough for a time that passed through single precision
+
+
+class Point(Record):
+    t: float = 0
+    x: Row = Field(None, description="One state; the centre of start by default.")
+    parameters: dict[str, float] | None = None
 
 
 def numbers(source: Any, place: str) -> Floats:
@@ -109,3 +117,12 @@ def read_cases(problem: Problem, t: Any, x: Any, parameters: dict[str, Any] | No
             raise InputError.at(place, unknown("parameter", name, known))
         values[:, known.index(name)] = _for_each(source, place, count)
     return Cases(times, states, values), is_batch
+
+
+def read_point(problem: Problem, point: Point) -> Cases:
+    case, is_batch = read_cases(
+        problem, point.t, problem.start.centre if point.x is None else point.x, point.parameters
+    )
+    if is_batch:
+        raise InputError.at("/x", "found rows; expected one state")
+    return case

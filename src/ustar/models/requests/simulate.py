@@ -1,10 +1,10 @@
 """A request to simulate, in closed or open loop, and its answer."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, WithJsonSchema
+from pydantic import BaseModel, Field
 
 from ustar.models import limits
 from ustar.models.arrays import Floats
@@ -13,14 +13,14 @@ from ustar.models.plant import CompiledPlant
 from ustar.models.policy.policy import Policy
 from ustar.models.problem import Problem, build_problem
 from ustar.models.problem.schema import Source
-from ustar.models.requests.rows import NUMBERS, OneOrMany, Rows, read_cases, rows_of
+from ustar.models.requests.rows import OneOrMany, Row, Rows, read_cases, rows_of
 from ustar.models.simulation import Cases, Conditions, Runs, Schedule, simulate
 from ustar.models.validation import Record
 
 
 class Shock(Record):
     t: float
-    dx: Annotated[Any, WithJsonSchema(NUMBERS)]
+    dx: Row
 
 
 class SimulationRequest(Record):
@@ -134,12 +134,12 @@ def _simulate(
     conditions = Conditions(hold, problem.step, duration, request.delay, request.noise, request.seed, shocks=shocks)
     check_size(plant, cases, conditions, operations, "")
     runs = simulate(plant, controller, cases, conditions)
-    reports = [_report(runs, k) for k in range(len(cases.t))]
+    reports = [report_run(runs, k) for k in range(len(cases.t))]
     merged = {key: [report[key] for report in reports] for key in reports[0]} if is_batch else reports[0]
     return merged | {"hold": hold}
 
 
-def _report(runs: Runs, k: int) -> dict[str, Any]:
+def report_run(runs: Runs, k: int) -> dict[str, Any]:
     """Numbers that are not finite become null in JSON."""
     count, stop, diverged = runs.samples[k], int(runs.stop[k]), bool(runs.diverged[k])
     count -= not np.isfinite(runs.x[k, count - 1]).all()

@@ -269,8 +269,12 @@ class Planner:
         first: Guess | None = None,
     ) -> Plan | None:
         winner = self.screen(origin, guesses, random, deadline, first)
+        return winner and self.finish(winner, origin, deadline)
+
+    def finish(self, rough: Plan, origin: Origin, deadline: float) -> Plan:
+        """Polished in this planner's own steps. Past the deadline, it still gets a short solve."""
         steps = self.steps_from(origin.t, self.steps, self.problem.hold)
-        return winner and self.polish(winner, origin, steps, max(deadline, clock() + _GRACE))
+        return self.polish(rough, origin, steps, max(deadline, clock() + _GRACE))
 
     def screening(self, hurried: bool = False) -> Effort:
         """Enough to tell valleys apart. Jumps stay soft, since sharpening them takes most of a solve."""

@@ -58,17 +58,22 @@ def follower(plant: GuardedPlant, plan: Plan) -> Controller:
     return controller._replace(plant=plant.plant._replace(horizon=min(plant.problem.horizon, 1e300)))
 
 
+def follow(plant: GuardedPlant, plan: Plan, case: Cases, deadline: float = math.inf) -> Runs:
+    """The real plant under the plan, with no noise and no projection."""
+    hold, overtime = plan.duration / len(plan.u), 1.1 if plan.model.free_duration else 1.0
+    step = max(plant.problem.step, hold / 8)
+    conditions = Conditions(hold, step, overtime * plan.duration, noise=False, deadline=deadline)
+    controller = follower(plant, plan)
+    return simulate(plant, controller._replace(guard=controller.guard._replace(advance=0)), case, conditions)
+
+
 def checked_cost(plant: GuardedPlant, plan: Plan, case: Cases, deadline: float = math.inf) -> float:
     """The plan's own cost if the real plant bears it out, and otherwise what following it really costs.
 
     A plan is optimised on smoothed costs and coarse steps, and may have slipped through an obstacle between two.
     """
-    problem, hold = plant.problem, plan.duration / len(plan.u)
-    overtime = 1.1 if plan.model.free_duration else 1.0
-    conditions = Conditions(hold, max(problem.step, hold / 8), overtime * plan.duration, noise=False, deadline=deadline)
-    controller = follower(plant, plan)
-    runs = simulate(plant, controller._replace(guard=controller.guard._replace(advance=0)), case, conditions)
+    runs = follow(plant, plan, case, deadline)
     if plan.model.free_duration and runs.stop[0] < 0:
         return math.inf
     is_borne_out = plan.breach <= CORNER / 2 and abs(runs.cost[0] - plan.cost) <= _AGREEMENT * abs(plan.cost)
-    return plan.cost if is_borne_out else float(outcome(problem, runs)[0])
+    return plan.cost if is_borne_out else float(outcome(plant.problem, runs)[0])

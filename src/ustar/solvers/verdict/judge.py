@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from ustar.models.arrays import Floats, Integers
+from ustar.models.arrays import Floats, Integers, finite
 from ustar.models.compiled.clock import clock
 from ustar.models.plant import TOLERANCE
 from ustar.models.policy.controller import INFEASIBLE, TRUSTED
@@ -17,7 +17,7 @@ from ustar.models.policy.policy import Policy
 from ustar.models.simulation import Cases, Conditions, Runs
 from ustar.solvers import scenarios
 from ustar.solvers.interface import Progress
-from ustar.solvers.outcomes import NEGLIGIBLE, NOISY_PATHS, draw_cases, fine_conditions, finite, run_seconds, unfinished
+from ustar.solvers.outcomes import NEGLIGIBLE, NOISY_PATHS, draw_cases, fine_conditions, run_seconds, unfinished
 from ustar.solvers.streams import cores
 from ustar.solvers.verdict.calibration import calibrate
 from ustar.solvers.verdict.deviations import Deviations
