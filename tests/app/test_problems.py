@@ -59,3 +59,9 @@ def test_every_error_is_problem_details(client, method, path, body, status):
 def test_a_foreign_web_page_is_refused(client, header):
     assert client.get("/v1/jobs", headers=header).status_code == 403
     assert client.get("/v1/jobs", headers={"Origin": "http://localhost:3000"}).status_code == 200
+
+
+def test_a_dry_run_stores_nothing_and_says_what_auto_takes(client):
+    response = client.post("/v1/problems?dry_run=true", json=SLIDER | {"name": "dry"})
+    assert (response.status_code, response.json()["auto"]["solver"]) == (200, "lqr")
+    assert client.get(f"/v1/problems/{response.json()['id']}").status_code == 404

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.helpers import faults
 from ustar.models import limits
 from ustar.models.document import read_document
+from ustar.models.errors import InputError
 from ustar.models.examples import examples
 from ustar.models.problem import read_problem
 
@@ -101,3 +102,24 @@ _DATA = st.recursive(
 @given(_DATA)
 def test_json_reads_back_unchanged(data):
     assert read_document(json.dumps(data)) == data
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("q: v", "q: w", 10),
+        ("- v", "- 7v", 5),
+        ("[-1, 1]", "[1, -1]", 8),
+        ("horizon: 1", "horizon: 1\nhorizon: 2", 13),
+        ("  v: f\n", "", 9),
+        ("v: f", "v: f: g", 11),
+        ("horizon: 1", "", None),
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_fault_has_its_line(old, new, line, newline):
+    text = "# a cart\n\nstates:\n  - q\n  - v\ncontrols:\n  - name: f\n    bounds: [-1, 1]\n"
+    text += "dynamics:\n  q: v\n  v: f\nhorizon: 1\nstart: {mean: 0}\n"
+    with pytest.raises(InputError) as caught:
+        read_problem(text.replace(old, new).replace("\n", newline))
+    assert caught.value.faults[0].line == line

@@ -5,6 +5,7 @@ import { path } from "../dom.js";
 
 const MOST_POINTS = 400; // of a run that are drawn, and asked about trust
 const MOST_NUMBERS = 60_000;
+const DRAWS = 64;
 
 function normal() {
   return Math.sqrt(-2 * Math.log(1 - Math.random())) * Math.cos(2 * Math.PI * Math.random());
@@ -52,29 +53,29 @@ export class Experiment {
     return { t: this.run.t[this.cursor], x: this.run.x[this.cursor], parameters: this.parameters };
   }
 
-  /** Moves the start, or shocks the run at the cursor. Later shocks struck another run, so they go. */
-  displace(dx) {
-    const { t } = this.point;
-    const plus = (x) => x.map((value, i) => value + dx[i]);
-    if (t === 0) return Object.assign(this, { start: plus(this.start), shocks: [] });
-    const before = this.shocks.find((shock) => shock.t === t);
-    this.shocks = [...this.shocks.filter((shock) => shock.t < t), { t, dx: before ? plus(before.dx) : dx }];
-    this.time = t;
-  }
-
-  /** `values` maps components of x to where they should be at the cursor. */
+  /** Moves the start, or shocks the run at the cursor, so that the components of x in `values` get those values. */
   move(values) {
-    this.displace(this.point.x.map((value, i) => (i in values ? values[i] - value : 0)));
+    const { t, x } = this.point;
+    const moved = (from) => from.map((value, i) => value + (i in values ? values[i] - x[i] : 0));
+    if (t === 0) return Object.assign(this, { start: moved(x), shocks: [] });
+    const dx = moved(this.shocks.find((shock) => shock.t === t)?.dx ?? x.map(() => 0));
+    // Later shocks struck another run.
+    Object.assign(this, { time: t, shocks: [...this.shocks.filter((shock) => shock.t < t), { t, dx }] });
   }
 
-  /** Of the size that the policy was trained for, and within the states' ranges. */
-  shockAtRandom() {
+  /** Of the size that the policy was trained for. A draw that leaves a range or breaks a constraint is a last resort. */
+  async shockAtRandom() {
     const last = this.run.t.length - 1;
-    if (this.cursor === 0 || this.cursor === last) this.time = this.run.t[Math.min(last, Math.ceil(last / 8))];
-    const { states } = this.space;
-    const within = (value, { low, high, periodic }) =>
-      periodic ? value : Math.min(Math.max(value, low ?? -Infinity), high ?? Infinity);
-    this.move(this.point.x.map((value, i) => within(value + this.version.shock[i] * normal(), states[i % states.length])));
+    if (this.cursor === 0 || this.cursor === last) this.time = this.run.t[Math.ceil(last / 8)];
+    const { point, space, version } = this;
+    const draws = Array.from({ length: DRAWS }, () => point.x.map((value, i) => value + version.shock[i] * normal()));
+    const { status } = await this.ask("control", { ...point, x: draws, budget_ms: 0 });
+    const isWithin = (value, i) => {
+      const { low, high, periodic } = space.states[i % space.states.length];
+      return periodic || (value >= (low ?? -Infinity) && value <= (high ?? Infinity));
+    };
+    const feasible = draws.filter((_, k) => status[k] !== "infeasible");
+    this.move(feasible.find((x) => x.every(isWithin)) ?? feasible[0] ?? draws[0]);
   }
 
   ask(route, body, ref = this.ref) {

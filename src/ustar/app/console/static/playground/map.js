@@ -66,17 +66,9 @@ export class PathMap {
     this.handles = new Handles(this.plot, view, onmove);
   }
 
-  /** Among other agents, two states of like reach are taken for a plane, and widened so that circles stay round. */
   #ranges() {
-    const { view } = this;
-    const ranges = view.axes.map((name) => [name, ...view.range(name)]);
-    const spans = ranges.map(([, low, high]) => high - low);
-    const areStates = view.axes.length === 2 && view.axes.every((name) => view.states.includes(name));
-    if (!areStates || view.space.agents === 1 || Math.max(...spans) > 5 * Math.min(...spans)) return ranges;
     const { width, height } = this.plot.size;
-    const pixels = [width - MARGINS.l - MARGINS.r, height - MARGINS.t - MARGINS.b];
-    const unit = Math.max(...spans.map((span, a) => span / pixels[a]));
-    return ranges.map(([name, low, high], a) => [name, (low + high - unit * pixels[a]) / 2, (low + high + unit * pixels[a]) / 2]);
+    return this.view.frame([width - MARGINS.l - MARGINS.r, height - MARGINS.t - MARGINS.b]);
   }
 
   async survey() {

@@ -14,6 +14,7 @@ const LEGEND = "Drag a dot, or type a state: at t = 0 that moves the start, and 
 
 class Playground {
   #busy = 0;
+  #edits = []; // that wait for the next run
   #problems = { run: el("div"), other: el("div"), maps: el("div"), plots: el("div") };
   #costs = el(".stack");
   #answer = el("div");
@@ -60,6 +61,7 @@ class Playground {
   });
 
   simulate = this.#task("run", async () => {
+    for (const edit of this.#edits.splice(0)) await edit();
     await this.experiment.simulate();
     Object.assign(this.slider, { max: this.experiment.run.t.length - 1, value: this.experiment.cursor });
     this.#look();
@@ -68,7 +70,7 @@ class Playground {
 
   change(edit) {
     if (!this.experiment.run) return;
-    edit();
+    this.#edits.push(edit);
     this.simulate();
   }
 
@@ -136,8 +138,8 @@ class Playground {
     const paths = card("", this.#viewControls(), this.map.plot.node, row(this.slider, this.#clock, buttons), note(LEGEND));
     const now = card("At this time", this.inputs, row(this.parameters), this.#answer);
     const { run, other, maps, plots } = this.#problems;
-    const side = el(".stack", {}, card("", this.#costs, other), now);
-    return [run, plots, maps, el(".columns", {}, paths, side), el(".tiles", {}, this.series.nodes), this.slices.node];
+    const side = el(".stack", {}, card("", this.#costs, other), this.series.nodes);
+    return [run, plots, maps, el(".columns", {}, el(".stack", {}, paths, now), side), this.slices.node];
   }
 }
 

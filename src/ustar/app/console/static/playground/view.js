@@ -31,22 +31,46 @@ export class View {
     this.#ranges.clear();
   }
 
-  /** It only grows, so that the map stands still while states are dragged about. */
-  range(name) {
+  /** The least and the most of a state, over the run and all agents. */
+  #extent(name) {
     const { run } = this.experiment;
-    if (name === "t") return [0, this.space.horizon ?? (run.t.at(-1) || 1)];
-    const { low, high, periodic, scale } = [...this.space.states, ...this.space.parameters].find((one) => one.name === name);
-    if (periodic || scale === undefined) return [low, high];
     let [least, most] = [Infinity, -Infinity];
     for (const x of run.diverged ? run.x.slice(0, 1) : run.x) {
       for (let i = this.index(name, 0); i < x.length; i += this.states.length) {
         [least, most] = [Math.min(least, x[i]), Math.max(most, x[i])];
       }
     }
+    return [least, most];
+  }
+
+  /** It only grows, so that the map stands still while states are dragged about. */
+  range(name) {
+    if (name === "t") return [0, this.space.horizon ?? (this.experiment.run.t.at(-1) || 1)];
+    const { low, high, periodic, scale } = [...this.space.states, ...this.space.parameters].find((one) => one.name === name);
+    if (periodic || scale === undefined) return [low, high];
+    const [least, most] = this.#extent(name);
     const room = Math.max(scale, MARGIN * (most - least));
     const [below, above] = this.#ranges.get(name) ?? [low ?? least - room, high ?? most + room];
     this.#ranges.set(name, [least < below ? least - room : below, most > above ? most + room : above]);
     return this.#ranges.get(name);
+  }
+
+  /**
+   * Each axis's name, low and high on a map of so many pixels. Among other agents, two states of like reach are taken
+   * for a plane, and widened so that circles stay round.
+   */
+  frame(pixels) {
+    const ranges = this.axes.map((name) => [name, ...this.range(name)]);
+    const spans = ranges.map(([, low, high]) => high - low);
+    const areStates = this.axes.length === 2 && this.axes.every((name) => this.states.includes(name));
+    if (!areStates || this.space.agents === 1 || Math.max(...spans) > 8 * Math.min(...spans)) return ranges;
+    const key = String([this.axes, pixels]);
+    const holds = ([name, low, high]) => this.#extent(name).every((end) => low <= end && end <= high);
+    if (!this.#ranges.get(key)?.every(holds)) {
+      const unit = Math.max(...spans.map((span, a) => span / pixels[a]));
+      this.#ranges.set(key, ranges.map(([name, low, high], a) => [name, ...[-1, 1].map((side) => (low + high + side * unit * pixels[a]) / 2)]));
+    }
+    return this.#ranges.get(key);
   }
 
   /** The fields on a grid through the state at the cursor. Each of `ranges` is an axis's name, low and high. */
