@@ -10,6 +10,13 @@ from ustar.solvers import scenarios
 
 FORCE = [{"name": "f", "bounds": [-2, 2]}]
 WALL = CART | {"controls": FORCE, "constraints": ["q <= 1"]}
+CRANE = WALL | {
+    "states": ["q", "v", "angle", "rate"],
+    "let": {"a": "(3*f + 25*angle)/(1 + angle^2)"},
+    "dynamics": {"q": "v", "v": "a", "angle": "rate", "rate": "-(a*cos(angle) + 10*sin(angle))/3"},
+    "horizon": 8,
+    "start": {"mean": [-3, 0, 0, 0], "std": [0.5, 0.2, 0.05, 0.1]},
+}
 PLANTS = {
     "discs and a pair": lambda: example("swap2"),
     "a crowd": lambda: example("swap12"),
@@ -30,6 +37,17 @@ PLANTS = {
         dynamics={"q": "v", "v": "a", "a": "f"},
         start={"mean": [-1, 0, 0], "std": 0.2},
     ),
+    "a disc that moves, under force": lambda: problem(
+        states=[{"name": "p", "size": 2}, {"name": "v", "size": 2}],
+        controls=[{"name": "u", "size": 2, "bounds": [-2, 2]}],
+        dynamics={"p": "v", "v": "u"},
+        running_cost="sum(u^2)",
+        terminal_cost=0,
+        constraints=["hypot(p[0] - 3 - t, p[1]) >= 1.5"],
+        horizon=4,
+        start={"mean": [0, 0, 2, 0], "std": [0.2, 0.7, 0.2, 0.2]},
+    ),
+    "a hanging load": lambda: problem(CRANE),
     "a car that cannot stop": lambda: problem(
         states=["x", "y", "h"],
         controls=[{"name": "s", "bounds": [0.3, 2]}, {"name": "u", "bounds": [-3, 3]}],

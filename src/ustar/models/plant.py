@@ -1,6 +1,7 @@
 """A problem's equations as machine code, and the kernels that loop them over agents and pairs."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import casadi as ca
@@ -80,11 +81,24 @@ class CompiledPlant:
         self.operations = agents * (code.operations(*functions[:4]) + (agents - 1) * code.operations(*functions[4:]))
 
     def allowed(self, t: Floats, x: Floats, parameters: Floats) -> np.ndarray:
-        """For each row, whether it keeps the constraints and meets no stop."""
+        """For each row, whether the plant is defined there, keeps the constraints and meets no stop."""
         found = np.empty((len(x), 2))
         idle = np.tile(self.problem.layout.idle_control, self.plant.agents)
         _events_of_rows(self.plant, t, x, idle, parameters, found)
-        return np.asarray((found[:, 0] <= 0) & (found[:, 1] == self.plant.stops))
+        is_defined = self._is_defined(t, x, parameters) if self._has_idle_rates else True
+        return np.asarray((found[:, 0] <= 0) & (found[:, 1] == self.plant.stops) & is_defined)
+
+    def _is_defined(self, t: Floats, x: Floats, parameters: Floats) -> np.ndarray:
+        """Whether the rates are numbers under the idle control: a tank's level under a root cannot be negative."""
+        layout, count = self.problem.layout, len(x)
+        each = t.repeat(layout.agents), x, layout.idle_control, parameters.repeat(layout.agents, axis=0)
+        drift = self.code.function(self.plant.rates)(*each, np.tile(layout.constant_rows, (count, 1)))[0]
+        return np.asarray(np.isfinite(drift).reshape(count, x.shape[1]).all(axis=1))
+
+    @cached_property
+    def _has_idle_rates(self) -> bool:
+        problem = self.problem
+        return bool(self._is_defined(np.zeros(1), problem.start.centre[None], problem.default_parameters[None])[0])
 
 
 @kernel

@@ -7,7 +7,7 @@ from ustar.models.errors import Fault, InputError, unknown, within
 from ustar.models.problem import Problem
 from ustar.solvers.baselines.options import DIRECT, ILQR, LQR
 from ustar.solvers.features import is_exact_for_riccati
-from ustar.solvers.ft_dp.options import FT_DP, suits_a_grid
+from ustar.solvers.ft_dp.options import FT_DP, may_suit_a_grid, suits_a_grid
 from ustar.solvers.interface import Options, Solver
 from ustar.solvers.nash.options import NASH
 from ustar.solvers.neural_hjb.options import NEURAL_HJB
@@ -15,6 +15,7 @@ from ustar.solvers.pvf.options import PVF
 
 SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, FT_DP, ILQR, LQR, DIRECT, NASH, PVF)}
 
+_LEARNED_WITH_STOPS = 6  # states
 _EXACT = LQR, "the problem is linear-quadratic with no bounds or constraints, so Riccati's equation is exact"
 _ON_A_GRID = FT_DP, "with so few states, dynamic programming covers all of their range"
 _TO_A_STOP = ILQR, "a plan to a stop can be optimised, and optimised again online"
@@ -53,6 +54,16 @@ def preferences(problem: Problem, check: Callable[[Solver], list[Fault]]) -> Ite
         refused += (faults := check(solver))
         if not faults:
             yield solver, "; ".join([reason, *(fault.detail for fault in refused)])
+
+
+def rivals(problem: Problem, first: Solver) -> Iterator[Solver]:
+    """Those that may do better where `auto`'s first choice falls short, the quickest first."""
+    if is_exact_for_riccati(problem):
+        return
+    is_learnable = len(problem.x_names) <= _LEARNED_WITH_STOPS or not problem.equations.stops
+    for solver in [LQR, ILQR, *[FT_DP] * may_suit_a_grid(problem), *[NEURAL_HJB] * is_learnable]:
+        if solver is not first and not solver.check(problem):
+            yield solver
 
 
 def _automatic(problem: Problem, options: dict[str, Any]) -> tuple[Solver, str]:

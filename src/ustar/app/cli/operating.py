@@ -42,7 +42,7 @@ def serve(
         suppress(KeyboardInterrupt),
     ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again, and all must end in order
-        typer.echo(f"Serving on {url_of(listener)}, with the API's reference at /docs")
+        typer.echo(f"Serving on {url_of(listener)}, with the console at / and the API's reference at /docs")
         server.run([listener])
 
 

@@ -61,13 +61,13 @@ def reporting() -> Iterator[None]:
     except UnreachableError as error:
         leave(f"{error}. Start a server with `ustar serve`, or set USTAR_URL", NO_SERVER)
     except ApiError as error:
-        faults = [_placed(**fault) for fault in error.errors]
+        faults = [placed(**fault) for fault in error.errors]
         leave("\nustar: ".join(faults or [str(error)]), BAD_INPUT if error.status in (400, 413, 422) else FAILED)
     except (JobError, OSError, ValueError) as error:
         leave(str(error), FAILED)
 
 
-def _placed(pointer: str, detail: str, line: int | None = None, **_: object) -> str:
+def placed(pointer: str, detail: str, line: int | None = None, **_: object) -> str:
     if not pointer:
         return detail
     return f"line {line}, {pointer}: {detail}" if line else f"{pointer}: {detail}"

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -18,8 +19,12 @@ from ustar.app.cli.shared import (
     connected,
     leave,
     percent,
+    placed,
     show,
 )
+
+if TYPE_CHECKING:
+    from ustar_client import Client
 
 commands = typer.Typer()
 
@@ -42,16 +47,40 @@ def examples(name: Annotated[str | None, typer.Argument()] = None, as_json: AsJs
         show(as_json, read_document(examples()[name]), [[examples()[name]]])
 
 
+def _checked_by_server(client: "Client", file: Path) -> dict[str, Any] | None:
+    """None if no server was named, and none answers at the default address."""
+    from ustar_client import UnreachableError
+
+    try:
+        return client.check(file)
+    except UnreachableError:
+        if os.environ.get("USTAR_URL"):
+            raise
+        return None
+
+
+def _checked_here(file: Path) -> dict[str, Any]:
+    from ustar.app.problems.summary import summarise
+    from ustar.models.errors import InputError
+    from ustar.models.problem import read_problem
+
+    try:
+        return summarise(read_problem(file.read_bytes())).model_dump()
+    except InputError as error:
+        leave("\nustar: ".join(placed(**asdict(fault)) for fault in error.faults), BAD_INPUT)
+
+
 @commands.command()
 def check(file: ProblemFile, as_json: AsJson = False) -> None:
-    """Check a problem file, and say which solvers take it."""
+    """Check a problem file, and say which solvers take it. This too works with no server running."""
     with connected() as client:
-        found = client.check(file)
+        found = _checked_by_server(client, file) or _checked_here(file)
     layout = [(key, ", ".join(found[key]) or None) for key in ("x", "u", "parameters")]
     solvers = [
         (name, "applies" if it["applies"] else it["reasons"][0]["detail"]) for name, it in found["solvers"].items()
     ]
-    show(as_json, found, [("name", found["name"]), *layout, ("hold", found["hold"]), *solvers])
+    auto = "auto", found["auto"] and f"takes {found['auto']['solver']}: {found['auto']['reason']}"
+    show(as_json, found, [("name", found["name"]), *layout, ("hold", found["hold"]), auto, *solvers])
 
 
 def _verdict_rows(verdict: dict[str, Any]) -> Iterator[list[object]]:
@@ -74,14 +103,9 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Solve a problem, and show the verdict. With no server running, this works in the data folder."""
-    from ustar_client import UnreachableError
-
     with connected() as client, ExitStack() as stack:
-        try:
-            client.check(file)
-        except UnreachableError:
-            if os.environ.get("USTAR_URL"):
-                raise
+        if not _checked_by_server(client, file):
+            _checked_here(file)  # before the wait for a server
             from ustar.app.cli.embedded import embedded
 
             settings = stack.enter_context(configured(data_dir=data_dir))

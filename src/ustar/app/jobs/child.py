@@ -21,7 +21,7 @@ from ustar.app.processes import when_parent_is_gone
 from ustar.models.compiled.clock import clock
 from ustar.models.policy import artifact
 from ustar.models.problem import build_problem
-from ustar.solvers import driver, warm_up
+from ustar.solvers import driver, rivalry, warm_up
 from ustar.solvers.catalogue import SOLVERS
 from ustar.solvers.interface import Progress, Resources, SolverError
 from ustar.solvers.verdict.judge import evaluate
@@ -54,9 +54,9 @@ def _carry_out(order: dict[str, Any], stored: bytes, checkpoint: bytes, send: Se
     solver, problem = SOLVERS[order["solver"]], build_problem(order["problem"])
     resources = Resources(order["device"], earlier=earlier, checkpoint=checkpoint)
     chosen = solver.options.read(order["options"])
-    return send(
-        {"policy": True}, driver.solve(problem, solver, chosen, resources, report, order["began"], order["longest"])
-    )
+    job = problem, solver, chosen, resources, report, order["began"], order["longest"]
+    stored, tries = rivalry.solve(*job) if order["is_automatic"] else (driver.solve(*job), "")
+    return send({"tries": tries}, stored)
 
 
 def main(channel: Connection) -> None:

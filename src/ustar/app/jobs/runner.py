@@ -94,7 +94,12 @@ class Runner:
         with self._database.read() as connection:
             document = find_document(connection, job.problem)
         order = {"kind": job.kind, "solver": job.solver, "options": job.options, "problem": document}
-        order |= {"device": self._device, "began": self._began, "longest": self._seconds}
+        order |= {
+            "device": self._device,
+            "began": self._began,
+            "longest": self._seconds,
+            "is_automatic": bool(job.reason),
+        }
         payloads = self._patiently(attempt, lambda: self._payloads(attempt))
         if not self._trainer.is_alive:
             self._renew()
@@ -170,14 +175,18 @@ class Runner:
             with self._database.write(alone=False) as connection:
                 return attempt.succeed(connection, {}, verdict=message["verdict"])
         manifest = read_manifest(artifact)
+        done: dict[str, Any] = {"verdict": manifest.verdict}
+        if tries := message["tries"]:
+            reason = (
+                f"{attempt.job.solver} went first, as {attempt.job.reason}. It fell short, so others tried: {tries}"
+            )
+            done |= {"solver": manifest.solver, "options": manifest.options, "reason": reason}
         self._registry.publish(
             attempt.job.name,
             artifact,
             manifest,
             build_problem(message["problem"]),
             f"job {attempt.job.id}",
-            also=lambda connection, version: attempt.succeed(
-                connection, self._curves, version=version, verdict=manifest.verdict
-            ),
+            also=lambda connection, version: attempt.succeed(connection, self._curves, version=version, **done),
         )
         return None

@@ -3,51 +3,25 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from ustar.app.access.gate import TRAIN
 from ustar.app.bodies import DocumentBody, QueryBody, described, json_response, read_json
 from ustar.app.errors import ApiError
 from ustar.app.problems.store import find_document, store_problem
+from ustar.app.problems.summary import ProblemSummary, summarise
 from ustar.app.services import Services, Shared
-from ustar.models.arrays import finite
 from ustar.models.document import read_document
-from ustar.models.errors import Fault, show, unknown
+from ustar.models.errors import show, unknown
 from ustar.models.examples import examples
 from ustar.models.problem import Problem, build_problem, read_problem
 from ustar.models.problem.schema import ProblemFile
 from ustar.models.requests.simulate import OpenLoopRequest, Simulation, simulate_open_loop
-from ustar.solvers.catalogue import SOLVERS, preferences
 
 router = APIRouter(tags=["problems"], dependencies=[TRAIN])
 
 _CORRIDOR = examples()["corridor"]
 ProblemId = Annotated[str, Path(openapi_examples={"corridor": {"value": read_problem(_CORRIDOR).id}})]
-
-
-class Applicability(BaseModel):
-    applies: bool
-    reasons: list[Fault]
-
-
-class Choice(BaseModel):
-    solver: str
-    reason: str
-
-
-class ProblemSummary(BaseModel):
-    id: str
-    name: str
-    dimensions: dict[str, int]
-    x: list[str]
-    u: list[str]
-    parameters: list[str]
-    horizon: float | None = Field(description="Null when it is infinite.")
-    hold: float
-    shock: list[float] = Field(description="A standard deviation for each component of x.")
-    solvers: dict[str, Applicability]
-    auto: Choice | None = Field(description="What `auto` takes; null if no solver applies.")
-    problem: dict[str, Any]
 
 
 class Example(BaseModel):
@@ -59,24 +33,6 @@ class Example(BaseModel):
 
 class ExampleList(BaseModel):
     items: list[Example]
-
-
-def _summary(problem: Problem) -> ProblemSummary:
-    names = problem.names
-    refusals = {name: solver.check(problem) for name, solver in SOLVERS.items()}
-    auto = next(preferences(problem, lambda solver: refusals[solver.name]), None)
-    return ProblemSummary(
-        id=problem.id,
-        name=problem.file.name,
-        dimensions={key: len(value) for key, value in names.items()} | {"agents": problem.layout.agents},
-        horizon=finite(problem.horizon),
-        hold=problem.hold,
-        shock=problem.shock.tolist(),
-        solvers={name: Applicability(applies=not faults, reasons=faults) for name, faults in refusals.items()},
-        auto=auto and Choice(solver=auto[0].name, reason=auto[1]),
-        problem=problem.document,
-        **names,
-    )
 
 
 def _stored(services: Services, problem_id: str) -> Problem:
@@ -96,7 +52,7 @@ def _stored(services: Services, problem_id: str) -> Problem:
 def post_problem(services: Shared, body: DocumentBody, response: Response, dry_run: bool = False) -> ProblemSummary:
     """Check a problem file, in YAML or JSON, and store it unless this is a dry run."""
     problem = read_problem(body)
-    summary = _summary(problem)
+    summary = summarise(problem)
     if dry_run:
         response.status_code = 200
         return summary
@@ -109,7 +65,7 @@ def post_problem(services: Shared, body: DocumentBody, response: Response, dry_r
 
 @router.get("/problems/{problem_id}")
 def get_problem(services: Shared, problem_id: ProblemId) -> ProblemSummary:
-    return _summary(_stored(services, problem_id))
+    return summarise(_stored(services, problem_id))
 
 
 @router.post(

@@ -150,11 +150,14 @@ class Code:
     def share(self, other: "Code") -> None:
         self._functions |= other._functions
 
+    def function(self, address: int) -> Native:
+        return self._functions[address][0]
+
     def program(self, address: int) -> Program:
         return self._functions[address][1]()
 
     def operations(self, *addresses: int) -> int:
-        return sum(self._functions[address][0].operations for address in addresses if address)
+        return sum(self.function(address).operations for address in addresses if address)
 
 
 def _module(program: Program) -> str:

@@ -4,20 +4,60 @@ Where the control can stop a margin's fall at once, that is the margin itself. O
 braking as hard as the bounds allow. Margins further from the control are first led by their rates.
 """
 
+import math
+from typing import NamedTuple
+
 import casadi as ca
 import numpy as np
 
 from ustar.models.compiled.program import degree
+from ustar.models.integrators import runge_kutta
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import column
-from ustar.models.scales import control_scale, margin_scale
+from ustar.models.scales import around_start, control_scale, margin_scale
 
 BUFFER = 1e-4  # in state scales; aiming this far inside leads out of a breach in finite time
 _BRAKING = 0.75  # the share of the available deceleration that is counted on
 _DEVIATIONS = 5.0  # of the noise over one hold
 _LEAD_STEPS = 20
 _STAGES = (5, 10, 25, 80, 400)  # the longest of each, in the problem's steps
+_SWING_ANGLE, _SWING_STAGES = np.pi / 3, 12  # of an oscillation in one stage; those that are followed
+_STEP_RATE, _MOST_PARTS = 2.0, 4  # the plant's fastest rate times a Runge-Kutta step; those in such a stage
 _DEEPEST = 6  # derivatives between a control and a margin
+
+
+class _Fall(NamedTuple):
+    """A margin that is being braked: its change so far, its rate, and the time left to the horizon."""
+
+    change: ca.SX
+    rate: ca.SX
+    left: ca.SX
+
+    def lasts(self, longest: float, deceleration: ca.SX) -> ca.SX:
+        return ca.fmin(ca.fmin(longest, self.left), -ca.fmin(self.rate, 0) / ca.fmax(deceleration, 1e-100))
+
+    def after(self, duration: ca.SX, deceleration: ca.SX) -> "_Fall":
+        change = self.change + duration * (self.rate + deceleration * duration / 2)
+        return _Fall(change, self.rate + deceleration * duration, self.left - duration)
+
+    def braked(self, longest: float, deceleration: ca.SX) -> "_Fall":
+        """Until it stops, if that is sooner."""
+        duration = self.lasts(longest, _counted(deceleration))
+        found = self.after(duration, _counted(deceleration))
+        # Rounding must not leave a rate, which a stage with no deceleration would follow for all its length.
+        return found._replace(rate=ca.if_else(duration < longest, 0, found.rate))
+
+
+def _counted(deceleration: ca.SX) -> ca.SX:
+    return ca.fmin(_BRAKING * deceleration, deceleration)
+
+
+def _frequency(problem: Problem) -> float:
+    """Of the fastest mode around the start that swings more than it dies out; 0 if there is none."""
+    modes = np.linalg.eigvals(
+        around_start(problem, ca.jacobian(problem.equations.dynamics, problem.equations.symbols.x))
+    )
+    return float(np.median((modes.imag * (modes.imag > 2 * np.abs(modes.real))).max(axis=1)))
 
 
 class Barriers:
@@ -27,13 +67,16 @@ class Barriers:
         equations, controls = problem.equations, problem.layout.controls
         symbols, sides = equations.symbols, 2 if pairwise else 1
         self._problem, self._hold, self._t = problem, hold, symbols.t
+        self._frequency = _frequency(problem)
         other_u = ca.SX.sym("other_u", controls.size)
 
         def both(graph: ca.SX) -> ca.SX:
             return column([graph, ca.substitute(symbols.swapped(graph), symbols.u, other_u)][:sides])
 
         self.states, self._u = both(symbols.x), both(symbols.u)
-        self._drift, self._noise = both(equations.dynamics), both(equations.noise)
+        # The time moves with the states, since an obstacle may.
+        self._moving, self._flow = ca.vertcat(symbols.t, self.states), ca.vertcat(1, both(equations.dynamics))
+        self._noise = both(equations.noise)
         self._idle = np.tile(problem.layout.idle_control, sides)
         self._scale = np.tile(control_scale(problem), sides)
         low, high = np.tile([controls.low, controls.high], sides) - self._idle
@@ -50,7 +93,7 @@ class Barriers:
         return ca.substitute(graph, self._u, ca.SX(self._idle))
 
     def _rate(self, graph: ca.SX) -> ca.SX:
-        return ca.jtimes(graph, ca.vertcat(self._t, self.states), ca.vertcat(1, self._drift))
+        return ca.jtimes(graph, self._moving, self._flow)
 
     def _best(self, graph: ca.SX) -> ca.SX:
         """The most that the controls can make of a graph that is about linear in them."""
@@ -88,31 +131,57 @@ class Barriers:
     def _stopping(self, margin: ca.SX, rate: ca.SX) -> tuple[ca.SX, ca.SX]:
         """The change in a margin while its fall is braked, and the rate of that fall.
 
-        The manoeuvre is followed in a few stages, since the braking changes on the way: drag fades, and a
+        The manoeuvre is followed in stages, since the braking changes on the way: drag fades, and a
         car bites as it turns. An obstacle's curving away is not counted on.
         """
-        acceleration, moving = self._rate(rate), self.states
+        acceleration, moving = self._rate(rate), self._moving
         velocity = ca.SX.sym("velocity", moving.numel())
         curving = ca.jtimes(ca.jtimes(margin, moving, velocity), moving, velocity)
         deceleration = self._best(acceleration) - ca.fmax(
-            ca.substitute(curving, velocity, self._at_idle(self._drift)), 0
+            ca.substitute(curving, velocity, self._at_idle(self._flow)), 0
         )
-        hardest = self._idle + ca.if_else(self._at_idle(ca.gradient(acceleration, self._u)) < 0, *self._room)
-        lag = self._at_idle(ca.fmax(-ca.densify(ca.diag(ca.jacobian(self._drift, moving))), 0))
-        braking = ca.substitute(self._drift, self._u, hardest)
-        stage = ca.Function("stage", [moving], [deceleration, braking, lag], {"allow_free": True})
+        braking = ca.substitute(self._flow, self._u, self._hardest(acceleration))
+        rate -= self._jitter(rate, deceleration)
+        fall = _Fall(ca.SX(0), ca.fmin(rate, 0), ca.fmax(self._problem.horizon - self._t, 0))
+        frequency = self._frequency * ca.depends_on(deceleration, moving)
+        if frequency * _STAGES[-2] * self._problem.step > _SWING_ANGLE:
+            return self._through_swings(fall._replace(rate=rate), deceleration, braking, frequency), fall.rate
+        return self._in_stages(fall, deceleration, braking), fall.rate
 
-        fast = falling = ca.fmin(rate - self._jitter(rate, deceleration), 0)
-        change, state, left = 0, moving, ca.fmax(self._problem.horizon - self._t, 0)
+    def _hardest(self, acceleration: ca.SX) -> ca.SX:
+        """The controls that brake most. A bounded one that acts on the jerk, as a steering rate does, helps there."""
+        grips = []
+        for u, is_unbounded in zip(ca.vertsplit(self._u), self._is_unbounded, strict=True):
+            is_late = not (is_unbounded or ca.depends_on(acceleration, u))
+            grips.append(ca.gradient(self._rate(acceleration) if is_late else acceleration, u))
+        return self._idle + ca.if_else(self._at_idle(column(grips)) < 0, *self._room)
+
+    def _in_stages(self, fall: _Fall, deceleration: ca.SX, braking: ca.SX) -> ca.SX:
+        """Ever longer ones, in each of which the weaker end's deceleration is counted on."""
+        state = self._moving
+        lag = self._at_idle(ca.fmax(-ca.densify(ca.diag(ca.jacobian(self._flow, state))), 0))
+        stage = ca.Function("stage", [state], [deceleration, braking, lag], {"allow_free": True})
         now, drift, damping = stage(state)
         for steps in _STAGES:
-            longest = ca.fmin(steps * self._problem.step, left)
-            reach = ca.fmin(longest, -falling / ca.fmax(now, 1e-100))
+            reach = fall.lasts(steps * self._problem.step, now)
             state = state + reach * drift / (1 + reach * damping)
             later, drift, damping = stage(state)
-            least = ca.fmin(now, later)
-            counted = ca.fmin(_BRAKING * least, least)
-            duration = ca.fmin(longest, -falling / ca.fmax(counted, 1e-100))
-            change += duration * (falling + counted * duration / 2)
-            falling, left, now = ca.fmin(falling + counted * duration, 0), left - duration, later
-        return change, fast
+            fall, now = fall.braked(steps * self._problem.step, ca.fmin(now, later)), later
+        return fall.change
+
+    def _through_swings(self, fall: _Fall, deceleration: ca.SX, braking: ca.SX, frequency: float) -> ca.SX:
+        """A plant that oscillates, as under a hanging load, would throw a long stage far off, and its margin can fall
+        again after it has stopped. It is followed in short stages for two swings, and then by their mean."""
+        state, h, total, lowest = self._moving, _SWING_ANGLE / frequency, ca.SX(0), ca.SX(0)
+        stage = ca.Function("stage", [state], [braking, deceleration], {"allow_free": True})
+        parts = min(math.ceil(h * self._problem.pace.fastest / _STEP_RATE), _MOST_PARTS)
+        for _ in range(_SWING_STAGES):
+            mean, before = 0, stage(state)[1]
+            for _ in range(parts):
+                state, slowed = runge_kutta(lambda _, at: stage(at), self._t, state, h / parts)
+                mean += slowed / h
+            # A deceleration that grows during a stage stops less of the fall than its mean would.
+            mean -= ca.fmax(stage(state)[1] - before, 0) / 6
+            lowest = ca.fmin(lowest, fall.braked(h, mean).change)
+            fall, total = fall.after(ca.fmin(h, fall.left), _counted(mean)), total + mean
+        return ca.fmin(lowest, fall.braked(_STAGES[-1] * self._problem.step, total / _SWING_STAGES).change)

@@ -66,9 +66,9 @@ class Policy:
         self.scratch = self._own + self.controller.scratch  # the numbers that `answer` works in
         self._answer_rows: Any = None
         self._agents = self._for_each_agent(checked) if self.problem.is_game else []
-        self.operations: int = self.controller.law.operations + (
-            20 * plant.operations if self.controller.guard.advance else 0
-        )
+        guard = self.controller.guard
+        guarding = max(20 * plant.operations, 4 * self.problem.layout.agents * plant.code.operations(guard.own.values))
+        self.operations: int = self.controller.law.operations + guarding * bool(guard.advance)
 
     def _for_each_agent(self, tensors: Tensors) -> list[Controller]:
         """Controllers whose value is that agent's own."""

@@ -53,6 +53,11 @@ def too_large(problem: Problem) -> Iterator[Fault]:
         yield Fault("/controls", f"more than {MOST_CHOICES} combinations of values, over all agents")
 
 
+def may_suit_a_grid(problem: Problem) -> bool:
+    """Whether it is worth a try where another solver has fallen short."""
+    return axis_count(problem) <= (_SUITED_WITH_STOPS if problem.equations.stops else WHOLE_AXES)
+
+
 def suits_a_grid(problem: Problem) -> bool:
     """Whether this solver does better than the others: in few states where rollouts have no gradient to learn from,
     and in some more where runs stop."""

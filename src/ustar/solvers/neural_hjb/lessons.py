@@ -6,7 +6,7 @@ Agents that share weights are each planned for alone, and a lesson sets their pl
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import casadi as ca
@@ -20,7 +20,7 @@ from ustar.models.simulation import Cases, Conditions
 from ustar.solvers import features, scenarios
 from ustar.solvers.baselines.options import ILQR
 from ustar.solvers.neural_hjb.berth import berth_of, fading
-from ustar.solvers.neural_hjb.options import shares_weights
+from ustar.solvers.neural_hjb.options import budget, shares_weights
 from ustar.solvers.outcomes import outcome
 from ustar.solvers.streams import STREAMS, in_streams
 from ustar.solvers.trajectory.expansion import values_along
@@ -31,6 +31,7 @@ from ustar.solvers.trajectory.tracking import origin_of
 _STEPS, _GUESSES = 30, 6
 _FEWEST, _PROBES, _SHOCKS_EACH, _REDRAWS = 200, 9, 3, 5
 _SECONDS_EACH = 0.008  # by the planner's estimate; where a lesson takes longer, there are fewer
+_ITERATION = 0.08  # of the planner's estimate for a solve
 _WIDER = 1.5  # than `shock`, for a lone agent
 _NEED, _NEED_ALONE = 0.05, 0.005  # the gap, or the error of the value, below which the base is in the right valley
 
@@ -46,6 +47,12 @@ class Lessons(NamedTuple):
 class _Path(NamedTuple):
     origin: Origin
     plans: list[Plan]
+
+
+@dataclass
+class _Stream:
+    random: np.random.Generator
+    seconds: float  # that are left to it, by counted work
 
 
 class Tutor:
@@ -99,11 +106,14 @@ class Tutor:
         return self._at_common_times(found) if len(found) * parts >= _FEWEST / 2 else None
 
     def _stream(self, count: int, shocks: int, random: np.random.Generator) -> Iterator[_Path]:
-        """Paths from starts, each followed by paths from shocks along it."""
+        """Paths from starts, each followed by paths from shocks along it. Where plans are hard, there are fewer."""
         problem, parts = self._plant.problem, len(self._planners)
         starts, latest = scenarios.starts(self._plant, random, count), list[Guess | None]([None] * parts)
+        stream = _Stream(random, budget(problem) / STREAMS)
         for row in range(count):
-            if not (path := self._plan(origin_of(starts, row), 0 * problem.shock, latest, random)):
+            if stream.seconds < 0:
+                return
+            if not (path := self._plan(origin_of(starts, row), 0 * problem.shock, latest, stream)):
                 continue
             yield path
             latest = [*(guesses := [plan.guess for plan in path.plans])]
@@ -113,14 +123,12 @@ class Tutor:
                     t=problem.horizon * k / steps, x=np.concatenate([g.x[k] for g in guesses])
                 )
                 rests: list[Guess | None] = [guess._replace(x=guess.x[k:], u=guess.u[k:]) for guess in guesses]
-                if shocked := self._plan(origin, problem.shock, rests, random):
+                if shocked := self._plan(origin, problem.shock, rests, stream):
                     yield shocked
 
-    def _plan(
-        self, origin: Origin, shock: Floats, firsts: list[Guess | None], random: np.random.Generator
-    ) -> _Path | None:
+    def _plan(self, origin: Origin, shock: Floats, firsts: list[Guess | None], stream: _Stream) -> _Path | None:
         """Each part draws its shock again until it has a feasible plan."""
-        parts, plans = len(firsts), []
+        parts, plans, random = len(firsts), [], stream.random
         rows = zip(self._planners, origin.x.reshape(parts, -1), shock.reshape(parts, -1), firsts, strict=True)
         for planner, centre, deviation, first in rows:
             for _ in range(_REDRAWS):
@@ -134,6 +142,7 @@ class Tutor:
                     plan = planner.screen(own, _GUESSES, random, self._deadline, first)
                 else:
                     continue
+                stream.seconds -= _ITERATION * planner.seconds * (plan.iterations if plan else 0)
                 if plan and plan.is_feasible:
                     plans.append(plan)
                     break

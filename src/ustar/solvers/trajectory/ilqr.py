@@ -30,20 +30,20 @@ class Effort(NamedTuple):
 
 
 @entry
-def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[float, float, bool]:
+def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[float, float, bool, int]:
     """Improve the plan in `path`, from its controls or, if `follow`, from a run that follows its states.
 
-    Returns the cost, the deepest breach, and whether it converged.
+    Returns the cost, the deepest breach, whether it converged, and the iterations.
     """
     knobs = path.knobs
     knobs[SOFTNESS] = max(effort.softness, effort.sharpest)
     for k in range(len(path.multipliers)):
         fill(path.multipliers[k], 0.0, path.multipliers.shape[1])
     if follow and math.isnan(backward(model, path, TRACK, 0.0, 0.0, effort.deadline)[0]):
-        return math.inf, math.inf, False
+        return math.inf, math.inf, False, 0
     cost, _, breach = forward(model, path, 1.0 if follow else 0.0, 0.0, SUM)
     if math.isinf(cost):
-        return cost, math.inf, False
+        return cost, math.inf, False, 0
     _accept(path)
     size, previous, used = (effort.scale or abs(cost)) or 1.0, math.inf, 0
     knobs[PENALTY] = effort.penalty * size
@@ -55,13 +55,13 @@ def optimise(model: Model, path: Path, effort: Effort, follow: bool) -> tuple[fl
         used += count
         cost, _, breach = forward(model, path, 0.0, 0.0, UPDATE)
         if last and breach <= FEASIBLE:
-            return cost, max(breach, _tunnelling(model, path) - effort.corner), converged
+            return cost, max(breach, _tunnelling(model, path) - effort.corner), converged, used
         if used >= effort.iterations or clock() > effort.deadline or cost > effort.give_up:
             break
         if breach > max(FEASIBLE, previous / 4):
             knobs[PENALTY] *= 5
         knobs[SOFTNESS], previous = max(knobs[SOFTNESS] / 4, effort.sharpest), breach
-    return cost, max(breach, _tunnelling(model, path) - effort.corner), False
+    return cost, max(breach, _tunnelling(model, path) - effort.corner), False, used
 
 
 @entry
@@ -130,10 +130,14 @@ def _tunnelling(model: Model, path: Path) -> float:
     totals, between, work = path.work, path.work[3:], path.work[n + 3 :]
     fill(totals, 0.0, 3)
     for k in range(1, len(path.grid) - 2 if path.multipliers.shape[1] else 0):
+        knot = path.grid[k]
         for quarter in range(1, 4):
+            # The knot's time moves along too, since an obstacle may.
+            path.grid[k] = knot + (path.grid[k + 1] - knot) * quarter / 4
             for a in range(n):
                 between[a] = x[k, a] + (x[k + 1, a] - x[k, a]) * quarter / 4
             knot_terms(model, path, k, between, SUM, totals, work)
+        path.grid[k] = knot
     return float(totals[2])
 
 

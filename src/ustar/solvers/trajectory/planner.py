@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import casadi as ca
@@ -14,6 +15,7 @@ from ustar.models.compiled.program import operations
 from ustar.models.integrators import euler
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import Symbols
+from ustar.models.scales import around_start
 from ustar.solvers.trajectory.ilqr import CORNER, FEASIBLE, Effort, optimise
 from ustar.solvers.trajectory.passes import Path
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, PENALTY, Ending, System
@@ -23,6 +25,7 @@ MOST_STEPS = 1000
 _MOST_SUBSTEPS, _ROUGH_STEPS = 4, 50
 _SCREENING = 0.08  # softness
 _GRACE = 0.3  # seconds that a solve may take past a job's deadline, so that there is some plan
+_LEAST_COST = 0.05
 _STIFFEST = 1e4  # penalty, in costs, that a solve can begin with and still converge
 # Shares of the cost with no constraints. A plan that is dearer by the first is in an obstacle's way, and by the
 # second is probably stuck at one: then the search goes on, for up to `_PERSISTENCE` times as many guesses.
@@ -63,6 +66,7 @@ class Plan:
     cost: float
     breach: float
     converged: bool
+    iterations: int  # for the winner of a screening, of all its solves
     excess: float = 0.0  # what the constraints add to the best plan of its search so far
 
     @property
@@ -170,6 +174,13 @@ class Planner:
         rounds = 2 if model.path.margins + model.pair.margins else 1
         return 1.1e-8 * rounds * self.rough_steps * len(self.transcriptions) * (1000 + own + pairs + (n + m) ** 2 * n)
 
+    @cached_property
+    def _least_cost(self) -> float:
+        """A little of what straying costs. It stands in where the start is so good that the cost gives no scale."""
+        equations = self.problem.equations
+        costs = around_start(self.problem, equations.running_cost * self.span + equations.terminal_cost).ravel()
+        return _LEAST_COST * float(np.median(np.abs(costs - np.median(costs))))
+
     def for_agent(self, agent: int, corner: float = CORNER) -> "Planner":
         """This planner of one agent, with that agent's constants. Its chords may cut `corner` off an obstacle."""
         constants = self.problem.layout.constant_rows[agent, None].copy()
@@ -202,8 +213,7 @@ class Planner:
         path.x[0, 0, :size] = origin.x
         softness = effort.softness if transcription.is_smoothed else 0.0
         effort = effort._replace(softness=softness, corner=self.corner, longest=self.remaining(origin.t))
-        cost, breach, converged = optimise(model, path, effort, guess.follow)
-        return Plan(transcription, path, cost, breach, converged)
+        return Plan(transcription, path, *optimise(model, path, effort, guess.follow))
 
     def search(self, origin: Origin, first: Guess, effort: Effort, random: np.random.Generator) -> Iterator[Plan]:
         """Plans until the deadline: for each ending, from `first`, from rest and from shaken guesses."""
@@ -227,7 +237,7 @@ class Planner:
             elif not effort.scale and transcription.model.path.margins + transcription.model.pair.margins:
                 # An idle first guess would overstate many times the cost that penalties are measured in.
                 loose = self._unconstrained(transcription, origin, first, effort)
-                effort = effort._replace(scale=abs(loose.cost) if loose else 0.0)
+                effort = effort._replace(scale=max(abs(loose.cost), self._least_cost) if loose else 0.0)
             wary = effort._replace(penalty=min(effort.penalty * boldness**4, _STIFFEST), deepest=CORNER / 2)
             plan = self.improve(transcription, origin, guess, wary if boldness > 1 else effort)
             if best is None or plan.rank < best.rank:
@@ -257,7 +267,7 @@ class Planner:
             wanted = guesses * (_PERSISTENCE if plan.excess > persist_past else 1)
             if len(found) >= len(self.transcriptions) * (1 if clock() > deadline else wanted):
                 break
-        winner = min(found, key=lambda plan: plan.rank)
+        winner = replace(min(found, key=lambda plan: plan.rank), iterations=sum(plan.iterations for plan in found))
         return winner if math.isfinite(winner.cost) else None
 
     def best(

@@ -1,6 +1,6 @@
 """What a verdict says, and the rule that grades it."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -8,6 +8,7 @@ from ustar.models.validation import Record
 from ustar.solvers.interface import Options
 
 Grade = Literal["good", "fair", "poor"]
+GRADES: tuple[Grade, ...] = get_args(Grade)
 
 # The most that is still good, and still fair.
 _GAP = {"starts": (0.05, 0.25), "shocks": (0.10, 0.50)}
@@ -66,6 +67,12 @@ class Verdict(Record):
     query_microseconds: float
     seconds: float
 
+    @property
+    def runs_well(self) -> bool:
+        """Whether it is good on every count but the share that is trusted."""
+        groups = {"starts": self.starts.model_copy(update={"trusted": 1.0}), "shocks": self.shocks}
+        return grade(groups, self.game)[0] == "good"
+
 
 def grade(groups: dict[str, Group], game: dict[str, Plays] | None = None) -> tuple[Grade, list[str]]:
     """The worst mark on any count, and the counts that earned it or, if good, all of them."""
@@ -101,5 +108,4 @@ def grade(groups: dict[str, Group], game: dict[str, Plays] | None = None) -> tup
     if not groups["starts"].runs:
         marks.append((2, "no control can keep the constraints from any start"))
     worst = max(level for level, _ in marks) if marks else 2
-    grades: tuple[Grade, ...] = ("good", "fair", "poor")
-    return grades[worst], [text for level, text in marks if level or not worst]
+    return GRADES[worst], [text for level, text in marks if level or not worst]
