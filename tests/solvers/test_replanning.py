@@ -48,3 +48,8 @@ def test_what_cannot_be_planned_is_refused():
         baseline().plan({"t": 1})
     with pytest.raises(InputError, match="no open-loop baseline: ilqr cannot honour u"):
         baseline(running_cost="x^2", noise={"x": "u"})
+
+
+def test_a_crowd_is_planned_agent_by_agent():
+    found = baseline(agents={"count": 150}).plan({"t": 0.25, "x": [2] * 150, "budget_ms": 10_000})
+    assert (found["relaxed"], found["cost"]) == (["for each agent as if it were alone"], pytest.approx(600, rel=1e-3))

@@ -15,7 +15,7 @@ from ustar.solvers.pvf.options import PVF
 
 SOLVERS = {solver.name: solver for solver in (NEURAL_HJB, FT_DP, ILQR, LQR, DIRECT, NASH, PVF)}
 
-_LEARNED_WITH_STOPS = 6  # states
+_LEARNED_WITH_STOPS = 4, 5, 6  # states; in fewer a grid does better
 _EXACT = LQR, "the problem is linear-quadratic with no bounds or constraints, so Riccati's equation is exact"
 _ON_A_GRID = FT_DP, "with so few states, dynamic programming covers all of their range"
 _TO_A_STOP = ILQR, "a plan to a stop can be optimised, and optimised again online"
@@ -60,7 +60,7 @@ def rivals(problem: Problem, first: Solver) -> Iterator[Solver]:
     """Those that may do better where `auto`'s first choice falls short, the quickest first."""
     if is_exact_for_riccati(problem):
         return
-    is_learnable = len(problem.x_names) <= _LEARNED_WITH_STOPS or not problem.equations.stops
+    is_learnable = len(problem.x_names) in _LEARNED_WITH_STOPS or not problem.equations.stops
     for solver in [LQR, ILQR, *[FT_DP] * may_suit_a_grid(problem), *[NEURAL_HJB] * is_learnable]:
         if solver is not first and not solver.check(problem):
             yield solver

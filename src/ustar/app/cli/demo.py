@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,7 +11,6 @@ from rich.table import Table
 
 from ustar.app.cli.embedded import embedded
 from ustar.app.settings import Settings
-from ustar.models.compiled.native import Native
 from ustar.models.examples import examples
 from ustar.models.problem import read_problem
 from ustar_client import Run
@@ -27,6 +27,8 @@ def run_demo(settings: Settings, picture: Path, time_limit: float | None) -> Non
             "no shock": client.simulate(job.ref),
             f"shock at t = {_SHOCK[0]}": client.simulate(job.ref, shocks=[_SHOCK]),
         }
+        plane = {"agent0.x": (-5, 4, 180), "agent0.y": (-5, 3, 160)}
+        landscape = client.slice(job.ref, plane, fields=["running_cost"])
     table = Table("run", "cost", "running", "pair", "terminal", title="The policy in closed loop")
     for title, run in runs.items():
         table.add_row(
@@ -35,19 +37,16 @@ def run_demo(settings: Settings, picture: Path, time_limit: float | None) -> Non
     console.print(table)
     assert job.verdict
     console.print(f"Graded {job.verdict['grade']}: {'; '.join(job.verdict['reasons'])}.")
-    _draw(runs).savefig(picture, dpi=110)
+    _draw(runs, landscape).savefig(picture, dpi=110)
     console.print(f"Saved the paths to {picture}")
 
 
-def _draw(runs: dict[str, Run]) -> Figure:
-    problem = read_problem(examples()["corridor"])
-    goals = problem.layout.constant_rows
-    plane = np.stack(np.meshgrid(np.linspace(-5, 4, 180), np.linspace(-5, 3, 160)), axis=-1)
-    running_cost = Native.of(problem.equations.symbols.own, [problem.equations.running_cost])
-    hills = running_cost(0, plane, [0, 0], [], goals[0])[0].reshape(plane.shape[:2])
+def _draw(runs: dict[str, Run], landscape: dict[str, Any]) -> Figure:
+    goals = read_problem(examples()["corridor"]).layout.constant_rows
+    hills = np.log1p(landscape["running_cost"].T)
     figure = Figure(figsize=(9, 4.6), layout="constrained")
     for axes, (title, run) in zip(figure.subplots(1, len(runs), sharey=True), runs.items(), strict=True):
-        axes.contourf(*plane.transpose(2, 0, 1), np.log1p(hills), levels=np.arange(2, 11), cmap="Greys", alpha=0.6)
+        axes.contourf(*landscape["axes"], hills, levels=np.arange(2, 11), cmap="Greys", alpha=0.6)
         paths = run.x.reshape(len(run.x), -1, 2)
         struck = int(np.searchsorted(run.t, _SHOCK[0] - 1e-9))
         for agent, goal in enumerate(goals):

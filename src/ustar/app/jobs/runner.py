@@ -177,10 +177,7 @@ class Runner:
         manifest = read_manifest(artifact)
         done: dict[str, Any] = {"verdict": manifest.verdict}
         if tries := message["tries"]:
-            reason = (
-                f"{attempt.job.solver} went first, as {attempt.job.reason}. It fell short, so others tried: {tries}"
-            )
-            done |= {"solver": manifest.solver, "options": manifest.options, "reason": reason}
+            done |= {"solver": manifest.solver, "options": manifest.options, "reason": f"the best of several: {tries}"}
         self._registry.publish(
             attempt.job.name,
             artifact,

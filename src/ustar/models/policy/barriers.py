@@ -131,19 +131,15 @@ class Barriers:
     def _stopping(self, margin: ca.SX, rate: ca.SX) -> tuple[ca.SX, ca.SX]:
         """The change in a margin while its fall is braked, and the rate of that fall.
 
-        The manoeuvre is followed in stages, since the braking changes on the way: drag fades, and a
-        car bites as it turns. An obstacle's curving away is not counted on.
+        The manoeuvre is followed in stages, since the braking changes on the way: drag fades, a car
+        bites as it turns, and an obstacle curves away.
         """
-        acceleration, moving = self._rate(rate), self._moving
-        velocity = ca.SX.sym("velocity", moving.numel())
-        curving = ca.jtimes(ca.jtimes(margin, moving, velocity), moving, velocity)
-        deceleration = self._best(acceleration) - ca.fmax(
-            ca.substitute(curving, velocity, self._at_idle(self._flow)), 0
-        )
+        acceleration = self._rate(rate)
+        deceleration = self._best(acceleration)
         braking = ca.substitute(self._flow, self._u, self._hardest(acceleration))
         rate -= self._jitter(rate, deceleration)
         fall = _Fall(ca.SX(0), ca.fmin(rate, 0), ca.fmax(self._problem.horizon - self._t, 0))
-        frequency = self._frequency * ca.depends_on(deceleration, moving)
+        frequency = self._frequency * ca.depends_on(deceleration, self.states)
         if frequency * _STAGES[-2] * self._problem.step > _SWING_ANGLE:
             return self._through_swings(fall._replace(rate=rate), deceleration, braking, frequency), fall.rate
         return self._in_stages(fall, deceleration, braking), fall.rate

@@ -18,7 +18,7 @@ from ustar.solvers.baselines.options import DirectOptions, IlqrOptions
 from ustar.solvers.interface import Progress, Resources, SolverError
 from ustar.solvers.trajectory.expansion import expand
 from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import MOST_STEPS, Guess, Origin, Plan, Planner, least_steps
+from ustar.solvers.trajectory.planner import MOST_STEPS, Plan, Planner, least_steps
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.tracking import origin_of
 from ustar.solvers.trajectory.transcription import Transcription
@@ -71,14 +71,12 @@ def solve_ilqr(plant: GuardedPlant, options: IlqrOptions, resources: Resources) 
         planner = _settling_planner(problem, cases, options, random, resources.deadline)
     guesses = int(np.clip(_SEARCH_SECONDS / planner.seconds / len(cases.t), 1, options.starts))
     plans: list[Plan] = []
-    lone = None
-    if problem.layout.agents > 1:
-        lone = Planner.of(problem, planner.span, planner.steps, [planner.transcriptions[0].system.alone()])
+    lone = planner.alone() if problem.layout.agents > 1 else None
     for row in range(len(cases.t)):
         if plans and clock() > resources.deadline:
             break
         origin = origin_of(cases, row)
-        first = _side_by_side(lone, origin, options.starts, random, resources.deadline) if lone else None
+        first = lone.side_by_side(origin, options.starts, random, resources.deadline) if lone else None
         if plan := planner.best(origin, guesses, random, resources.deadline, first):
             plans.append(plan)
         yield Progress("planning", (row + 1) / len(cases.t), {"plans": len(plans)})
@@ -88,18 +86,6 @@ def solve_ilqr(plant: GuardedPlant, options: IlqrOptions, resources: Resources) 
     yield Progress(
         "planning", 1.0, {"plan_cost": plans[0].cost, "plans": len(sound)}, _policy(plant, sound, planner.span)
     )
-
-
-def _side_by_side(
-    lone: Planner, origin: Origin, guesses: int, random: np.random.Generator, deadline: float
-) -> Guess | None:
-    """Each agent's best plan as if it were alone. Guesses for all at once would seldom get every agent right."""
-    states, found = origin.x.reshape(lone.problem.layout.agents, -1), []
-    for agent, x in enumerate(states):
-        if not (plan := lone.for_agent(agent).best(origin._replace(x=x), guesses, random, deadline)):
-            return None
-        found.append(plan.guess.resampled(lone.steps))
-    return found[0]._replace(x=np.hstack([guess.x for guess in found]), u=np.hstack([guess.u for guess in found]))
 
 
 def _settling_planner(

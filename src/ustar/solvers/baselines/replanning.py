@@ -18,12 +18,14 @@ from ustar.models.requests.simulate import Simulation, check_size, report_run
 from ustar.models.simulation import Conditions, simulate
 from ustar.solvers import features
 from ustar.solvers.baselines.options import ILQR
-from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.ilqr import Effort
+from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
 from ustar.solvers.trajectory.tracking import follow, guess_from, origin_of
 
 _STEPS, _GUESSES = 100, 8
 _SEARCHING = 0.7  # of the budget
-_LONGEST = 10.0  # seconds for one rough solve
+_CROWDED, _LONGEST = 2.0, 10.0  # seconds for one rough solve
+_AS_IT_IS = Effort(iterations=0)
 
 
 class PlanRequest(Point):
@@ -32,7 +34,7 @@ class PlanRequest(Point):
 
 class PlannedRun(Simulation):
     policy_cost: float | None = Field(description="The policy's, from the same state and on the same plant.")
-    relaxed: list[str] = Field(description="How that plant differs from the problem, so that iLQR can take it.")
+    relaxed: list[str] = Field(description="What was left out of the problem, so that iLQR can take it.")
     seconds: float
 
 
@@ -67,24 +69,34 @@ class Baseline:
             raise InputError.at("", f"this problem has no open-loop baseline: {faults[0].detail}")
         self._plant = GuardedPlant(problem) if self._changes else policy.plant
         self._planner = Planner.of(problem, policy.span, _STEPS)
-        if self._planner.seconds > _LONGEST:
+        self._lone = None
+        if self._planner.seconds > _CROWDED and problem.layout.agents > 1:
+            self._lone = self._planner.alone()
+            self._changes.append("for each agent as if it were alone")
+        if (self._lone.seconds * problem.layout.agents if self._lone else self._planner.seconds) > _LONGEST:
             raise InputError.at("", "this problem is too large to plan on request; train it with ilqr instead")
+
+    def _search(self, origin: Origin, first: Guess | None, began: float, budget: float) -> Plan | None:
+        planner, random = self._planner, np.random.default_rng(0)
+        if not self._lone:
+            rough = planner.screen(origin, _GUESSES, random, began + _SEARCHING * budget, first)
+            return rough and planner.finish(rough, origin, began + budget)
+        guess = self._lone.side_by_side(origin, _GUESSES, random, began + budget, first)
+        return guess and planner.improve(planner.transcriptions[0], origin, guess._replace(follow=False), _AS_IT_IS)
 
     def plan(self, data: Any) -> dict[str, Any]:
         request, began = PlanRequest.read(data), clock()
         policy, plant, planner, problem = self._policy, self._plant, self._planner, self._plant.problem
         asked = read_point(problem, request)
         case = asked._replace(t=asked.t * math.isfinite(problem.horizon), x=confined(plant.plant, asked.x))
-        origin, budget = origin_of(case, 0), request.budget_ms / 1000
+        origin = origin_of(case, 0)
         if planner.remaining(origin.t) < 1e-3 * policy.hold:
             raise InputError.at("/t", f"found {origin.t:g}, at which no time is left to plan for")
         conditions = Conditions(policy.hold, problem.step, policy.span)
         check_size(plant, case, conditions, policy.operations, "")
         own = simulate(plant, policy.controller, case, conditions)
-        first, random = guess_from(problem, own, 0), np.random.default_rng(0)
-        if not (rough := planner.screen(origin, _GUESSES, random, began + _SEARCHING * budget, first)):
+        if not (plan := self._search(origin, guess_from(problem, own, 0), began, request.budget_ms / 1000)):
             raise InputError.at("/x", "iLQR found no plan with a finite cost from this state")
-        plan = planner.finish(rough, origin, began + budget)
         run = report_run(follow(plant, plan, case), 0)
         return run | {
             "t": run["t"] + (asked.t - case.t),

@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from ustar.models.arrays import Floats
 from ustar.models.policy.lookahead import Scheme
 from ustar.models.policy.train_law import MOST_SUBSTEPS
 from ustar.models.trains.bases import Kind
@@ -14,6 +17,7 @@ from ustar.solvers.ft_dp.options import WHOLE_AXES, TrainOptions
 _WHOLE_GRIDS = {1: 256, 2: 128, 3: 40}  # nodes, for so many axes
 _NODES, _RANK, _FEWEST_NODES, _DENSE_NODES, _SLOW_NODES = 32, 12, 8, 16, 64
 EXTRA_FIBRES = 6
+_LOPSIDED = 4.0
 _USUAL_POINTS = 45_000  # in one sweep of cross
 _MOST_NUMBERS = 30_000_000  # in those points, whatever the options
 _STRIDE, _RUN_STRIDE = 0.025, 0.09  # of the box, in one step: on a grid of 20 nodes; along runs
@@ -87,6 +91,21 @@ def on_grids(domain: Domain, options: TrainOptions) -> list[Recipe]:
         recipe = _bounded(Recipe(basis, sizes, lower, 0, scheme))
         recipes.append(_stepped(domain, recipe, finest * coarseness**0.75, domain.fastest))
     return recipes
+
+
+def rebalanced(recipe: Recipe, bends: Floats) -> Recipe:
+    """A whole grid of as many nodes, spread by how much V `bends` over each axis, if some axis hardly needs its own.
+
+    Interpolation's error on an axis is its bend over the square of its nodes.
+    """
+    wanted = np.sqrt(bends + 1e-6 * bends.max() + 1e-300)
+    if (excess := recipe.nodes / wanted).max() < _LOPSIDED * excess.min():
+        return recipe
+    total, fewest = math.prod(recipe.nodes), min(_FEWEST_NODES, *recipe.nodes)
+    for _ in range(len(wanted) ** 2):
+        wanted = (wanted * (total / wanted.prod()) ** (1 / len(wanted))).clip(fewest, _WHOLE_GRIDS[2])
+    nodes = wanted.round().astype(int).tolist()
+    return replace(recipe, nodes=nodes, rank=max(nodes))
 
 
 def _bounded(recipe: Recipe) -> Recipe:

@@ -18,7 +18,7 @@ from ustar.solvers.ft_dp.domain import Domain
 from ustar.solvers.ft_dp.level import Iterate, Level
 from ustar.solvers.ft_dp.on_grid import iterate_on_grid
 from ustar.solvers.ft_dp.on_runs import iterate_on_runs
-from ustar.solvers.ft_dp.options import TrainOptions
+from ustar.solvers.ft_dp.options import WHOLE_AXES, TrainOptions
 from ustar.solvers.ft_dp.trials import Trials
 from ustar.solvers.interface import Progress, Resources
 from ustar.solvers.outcomes import SECONDS_PER_OPERATION
@@ -48,6 +48,8 @@ class _Stages:
         self._may_regress = options.fit != "cross" and (
             bool(options.fit) or not (finest.is_exact or finest.scheme.is_chain)
         )
+        self._may_rebalance = len(domain.order) == WHOLE_AXES and finest.basis == "linear" and finest.is_whole
+        self._may_rebalance &= not (options.nodes or options.rank or finest.scheme.is_chain)
 
     def _until(self, share: float) -> float:
         return self._began + share * (self._deadline - self._began)
@@ -61,6 +63,8 @@ class _Stages:
         is_doubtful = self._may_regress and not (self.finest.is_whole or self._plant.problem.is_noisy)
         share = 0.5 if is_doubtful else 0.9
         for k, chosen in enumerate(self._grids, 1):
+            if k > 1 and self._may_rebalance and found.operations:
+                chosen = recipe.rebalanced(chosen, found.bends(visited))
             level, before = Level.of(self._plant, self.domain, chosen, visited, found if k > 1 else None), found
             until = self._until(_ITERATING * share * (k / count) ** 0.5)
             for done, found in self._on_grid(level, before.value, chosen, visited, 2.0 ** (k - count), until):

@@ -188,6 +188,22 @@ class Planner:
         own.corner = corner
         return own
 
+    def alone(self) -> "Planner":
+        """Of one agent, with no other in its way."""
+        return Planner.of(self.problem, self.span, self.steps, [self.transcriptions[0].system.alone()])
+
+    def side_by_side(
+        self, origin: Origin, guesses: int, random: np.random.Generator, deadline: float, first: Guess | None = None
+    ) -> Guess | None:
+        """Each agent's best plan, by this planner of one. Guesses for all at once would seldom get every one right."""
+        agents, found = self.problem.layout.agents, []
+        for agent, x in enumerate(origin.x.reshape(agents, -1)):
+            own = first and first._replace(x=np.hsplit(first.x, agents)[agent], u=np.hsplit(first.u, agents)[agent])
+            if not (plan := self.for_agent(agent).best(origin._replace(x=x), guesses, random, deadline, own)):
+                return None
+            found.append(plan.guess.resampled(self.steps))
+        return found[0]._replace(x=np.hstack([one.x for one in found]), u=np.hstack([one.u for one in found]))
+
     def finer(self, factor: int) -> "Planner":
         return Planner(self.problem, self.span, self.steps * factor, self.transcriptions, self.rough_steps * factor)
 

@@ -65,7 +65,7 @@ class Curves {
       const y = points.map((point) => point[1]);
       const type = Math.min(...y) > 0 && Math.max(...y) > 20 * Math.min(...y) ? "log" : "linear";
       const trace = { name, x: points.map((point) => point[0]), y, mode: "lines", line: { color: colour(0) } };
-      await this.#plots.get(name).draw([trace], { xaxis: axis("seconds"), yaxis: axis("", { type }), uirevision: name });
+      await this.#plots.get(name).draw([trace], { xaxis: axis("seconds"), yaxis: axis("", { type, minorloglabels: "complete" }), uirevision: name });
     }
   }
 }

@@ -21,8 +21,8 @@ export function costs({ ref, run, other }) {
 function recovery({ t, cost, policy_cost: own, relaxed, seconds, breach }) {
   const from = t[0] > 0 ? `From the shock at t = ${number(t[0])}` : "From the start";
   const gap = cost && own !== null && !relaxed.length ? (own - cost) / Math.abs(cost) : null;
-  const verdict = gap === null ? "" : `: ${percent(Math.abs(gap))} ${gap < 0 ? "less" : "more"}`;
-  const changes = `Both figures are for the plant ${relaxed.join(" and ")}, which the policy was not solved for.`;
+  const verdict = gap === null || Math.abs(gap) < 5e-4 ? "" : `: ${percent(Math.abs(gap))} ${gap < 0 ? "less" : "more"}`;
+  const changes = `It is made ${relaxed.join(" and ")}, so the two costs are no fair match.`;
   return [
     el("p", { id: "recovery" }, `${from}, iLQR's plan costs ${number(cost)} and the policy ${number(own)}${verdict}.`),
     note(`The plan took ${Math.round(1000 * seconds)} ms. `, breach > BREACH && `It breaks a constraint by ${number(breach)}. `, relaxed.length > 0 && changes),
