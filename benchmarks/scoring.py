@@ -10,7 +10,8 @@ from ustar.models.policy import artifact
 from ustar.solvers import catalogue, driver
 from ustar.solvers.interface import Resources
 from ustar.solvers.outcomes import draw_cases, fine_conditions, outcome
-from ustar.solvers.trajectory.planner import Origin, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Origin
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.verdict.references import Optimum
 

@@ -14,7 +14,8 @@ from ustar.models.examples import examples
 from ustar.models.integrators import runge_kutta
 from ustar.models.problem import read_problem
 from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import Origin, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Origin
 
 STEPS = 100
 

@@ -89,6 +89,10 @@ def test_train_works_with_no_server_and_keeps_its_result(tmp_path):
     # In place of the default address, where somebody's server may be.
     script = f"import ustar_client.clients as c; c._LOCAL = 'http://127.0.0.1:{free_ports(1)[0]}'\n"
     script += "from ustar.app.cli import app; app()"
+    (tmp_path / "bad.json").write_text(json.dumps(SLIDER | {"running_cost": "w"}, indent=0))
+    refused = run(sys.executable, "-c", script, "train", "bad.json", cwd=tmp_path)
+    assert (refused.returncode, refused.stderr.startswith("ustar: line 12, /running_cost: ")) == (2, True)
+    assert not (tmp_path / "ustar-data").exists()
     done = run(sys.executable, "-c", script, "train", "p.json", "--data-dir", "data", cwd=tmp_path)
     assert (done.returncode, "slider@1" in done.stdout) == (0, True), done.stderr
     assert Backend(tmp_path).registry().find("slider").grade == "good"

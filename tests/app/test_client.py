@@ -63,6 +63,10 @@ def test_queries_streams_and_runs(ustar, local):
     assert [run.cost for run in ustar.simulate_many("slider", [0, 0.75], [[1], [2]])] == pytest.approx(
         [0.8, 8], rel=1e-4
     )
+    assert ustar.plan("slider", 0.75, [2]).cost == pytest.approx(8, rel=1e-3)
+    grid = ustar.slice("slider", {"t": (0.25, 0.75, 2), "x": (0, 2, 3)}, fields=["value", "status", "margin"])
+    assert grid["value"] == pytest.approx(np.array([[0, 1, 4], [0, 2, 8]]), abs=1e-3)
+    assert (grid["status"][0, 1], grid["margin"]) == ("trusted", None)
 
 
 def test_a_game_gives_each_agents_value_through_every_door(ustar, tmp_path):

@@ -30,6 +30,34 @@ def test_the_readmes_session_ends_in_a_policy_that_beats_the_papers_and_the_manu
     assert printed == b"1 %.6f\n" % json.loads(session)["u"][0]
 
 
+def test_the_first_problem_ends_in_a_trusted_controller_and_the_shell_examples_run(local, tmp_path):
+    environment = ENVIRONMENT | {"USTAR_URL": local.url, "PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"}
+
+    def run(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    (tmp_path / "cart.yaml").write_text(*blocks("docs/first-problem.md", "yaml"))
+    assert re.search("status +trusted", run("bash", "-ec", "".join(blocks("docs/first-problem.md", "sh"))))
+    assert run(sys.executable, "-c", *blocks("docs/first-problem.md", "python")) == "at rest at 1.0\n"
+    run("bash", "-ec", *blocks("docs/command-line.md", "sh"))
+    assert (tmp_path / "firmware/shelf.c").exists()
+
+
+def test_every_link_leads_to_a_page_and_a_heading_and_the_readme_lists_every_page():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    for page in pages:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            assert (linked := page.parent / (target or page.name)).exists(), (page, target)
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text(encoding="utf-8")) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+                page,
+                anchor,
+            )
+    assert all(
+        f"| [{page.read_text().splitlines()[0][2:]}](docs/{page.name})" in pages[0].read_text() for page in pages[1:]
+    )
+
+
 def test_the_manuals_problem_and_its_error(local):
     client = local.client
     (text,), (error,) = (blocks("docs/problem-file.md", language) for language in ("yaml", "json"))

@@ -110,3 +110,24 @@ def test_from_names_a_version_that_must_fit(server, client, slider_file):
         (error,) = client.post("/v1/jobs", json={"problem": problem, "options": {"from": source}}).json()["errors"]
         assert error["pointer"] == "/options/from"
         assert cause in error["detail"]
+
+
+def test_a_job_ends_with_the_solver_that_did_best(local):
+    # Runs keep to a speck of the range, which no grid resolves.
+    narrow = SLIDER | {
+        "name": "rivals",
+        "states": [{"name": "x", "range": [-1e4, 1e4]}],
+        "controls": [{"name": "u", "bounds": [-50, 50]}],
+        "running_cost": "x^2 + u^2",
+        "horizon": "infinite",
+    }
+    job = local.client.post("/v1/jobs", json={"problem": narrow}).json()
+    done = local.finished(job["id"])
+    assert (job["solver"], done["solver"], done["options"], done["policy"]["grade"]) == (
+        "ft-dp",
+        "lqr",
+        {"seed": 0},
+        "good",
+    )
+    assert done["reason"].endswith("lqr was graded good")
+    assert local.client.get(f"/v1/jobs/{job['id']}/curves").json()["residual"]

@@ -115,3 +115,23 @@ def test_a_constraint_that_no_control_moves_is_only_reported():
     policy = open_loop_policy(GuardedPlant(built), [[2]])
     answers = [policy.control(cases(0, [0], [p]), 0.01) for p in (0.5, 1.5)]
     assert [(answer.u[0, 0], answer.status[0] == INFEASIBLE) for answer in answers] == [(2, False), (2, True)]
+
+
+def test_a_hanging_load_far_from_the_wall_is_left_alone():
+    plant = GuardedPlant(problem(CRANE))
+    x = [-6, 0, 0, 0] + np.random.default_rng(0).uniform(-1, 1, (200, 4)) * [0.5, 1.5, 0.15, 0.4]
+    answers = open_loop_policy(plant, [[1]]).control(cases(0, x), 0.02)
+    assert (answers.u == 1).all()
+    assert INFEASIBLE not in answers.status
+
+
+def test_an_obstacle_that_moves_is_guarded_as_one_that_stands():
+    def controls(speed):
+        built = problem(
+            PLANTS["a disc that moves, under force"]().document, constraints=[f"norm(p - [3 + {speed}*t, 0]) >= 1.5"]
+        )
+        x = [[-0.4, y, 2 + speed, 0] for y in np.linspace(0, 2, 9)]
+        return open_loop_policy(GuardedPlant(built), [[2, 0]]).control(cases(0, x), 0.02).u
+
+    assert controls(0)[0, 0] < 0 < controls(0)[-1, 0]
+    assert controls(20) == pytest.approx(controls(0), abs=0.05)

@@ -102,3 +102,11 @@ def test_draws_that_break_a_constraint_are_left_out():
     x = scenarios.starts(plant, np.random.default_rng(0), 500).x
     assert len(np.unique(x)) == 500
     assert 0.9 <= x.min() < 0.92
+
+
+def test_no_run_begins_where_the_plant_is_undefined():
+    def allowed(**changes):
+        return CompiledPlant(problem(**changes)).allowed(*cases(0, [[-1], [0], [1]])).tolist()
+
+    assert allowed(dynamics={"x": "u - sqrt(x)"}) == [False, True, True]
+    assert allowed(dynamics={"x": "log(u)"}, controls=[{"name": "u", "bounds": [0, 1]}]) == [True] * 3

@@ -9,11 +9,13 @@ from scipy.linalg import solve_continuous_are
 from tests.helpers import CART, SLIDER, cases, example, faults, last_policy, problem, solved
 from ustar.models.policy.controller import TRUSTED
 from ustar.models.policy.exits import chance, entry_share, split
+from ustar.models.policy.lookahead import Scheme
 from ustar.models.policy.policy import GuardedPlant, Policy
 from ustar.models.simulation import Conditions
 from ustar.solvers import scenarios
 from ustar.solvers.catalogue import choose
 from ustar.solvers.ft_dp.domain import Domain
+from ustar.solvers.ft_dp.recipe import Recipe, rebalanced
 from ustar.solvers.interface import Resources
 
 REGULATOR = CART | {
@@ -193,3 +195,11 @@ def test_a_box_is_entered_between_the_ends_of_a_step():
     assert float(entry_share(at(-1, 0), at(1, 2), 0)) == pytest.approx(0.45)
     assert float(entry_share(at(-1, 0.5), at(1, 2.5), 0)) == 2
     assert float(chance(at(0.2, 1), [[ca.SX([0.3, 0.3])] * 2])) == pytest.approx(0.211 * 0.261, abs=0.015)
+
+
+def test_an_axis_on_which_the_value_hardly_bends_gives_up_its_nodes():
+    even = Recipe("linear", [40] * 3, 40, 0.1, Scheme((0, 1, 2), 1, 1, False))
+    assert rebalanced(even, np.array([1.0, 4, 9])) == even
+    uneven = rebalanced(even, np.array([400.0, 0, 100]))
+    assert uneven.nodes == [126, 8, 63]
+    assert uneven.is_whole

@@ -12,7 +12,7 @@ from ustar.solvers import driver
 from ustar.solvers.catalogue import choose
 from ustar.solvers.nash.game import Game
 from ustar.solvers.nash.play import Play
-from ustar.solvers.trajectory.planner import Origin
+from ustar.solvers.trajectory.plans import Origin
 
 # Each is drawn to the other, the second four times as much.
 Q, R = np.array([1.0, 4]), np.array([1.0, 0.5])

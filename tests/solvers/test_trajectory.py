@@ -7,7 +7,8 @@ import pytest
 from tests.helpers import CART, cases, example, last_policy, problem
 from ustar.models.simulation import Conditions
 from ustar.solvers import scenarios
-from ustar.solvers.trajectory.planner import Origin, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Origin
 
 
 def best(built, x=None, span=None, guesses=12):
@@ -106,3 +107,22 @@ def test_direct_finds_the_optimum_of_forward_euler():
     controls = np.linalg.solve(h * np.eye(steps) + 4 * np.outer(effect, effect), -4 * effect * (1 + h) ** steps)
     assert policy.tensors["controls"][:-1, 0] == pytest.approx(controls, rel=1e-6)
     assert policy.control(cases(0, [1]), policy.hold).u[0, 0] == pytest.approx(controls[0])
+
+
+def test_an_obstacle_that_moves_is_passed_as_one_that_stands_from_a_start_that_costs_nothing():
+    def passing(speed):
+        return problem(
+            states=["x", "y"],
+            controls=["u"],
+            dynamics={"x": 4 + speed, "y": "u"},
+            running_cost="y^2 + u^2",
+            terminal_cost=0,
+            constraints=[f"hypot(x - 2 - {speed}*t, y) >= 1"],
+            start={"mean": 0, "std": 0.1},
+        )
+
+    standing, moving = best(passing(0)), best(passing(100))
+    assert standing.is_feasible
+    assert moving.is_feasible
+    assert moving.cost == pytest.approx(standing.cost, rel=0.01)
+    assert np.abs(moving.x[:, 1]).max() >= 0.999

@@ -13,3 +13,10 @@ def finite_or_zero(numbers: Floats) -> Floats:
 
 def finite(number: float) -> float | None:
     return float(number) if np.isfinite(number) else None
+
+
+def convex_part(matrices: Floats, scale: Floats) -> Floats:
+    """Symmetric matrices less their negative curvature, measured in variables of this scale."""
+    units = np.outer(scale, scale)
+    sizes, directions = np.linalg.eigh(matrices * units)
+    return np.asarray((directions * sizes.clip(0)[..., None, :]) @ directions.mT / units)

@@ -12,7 +12,8 @@ from ustar.models.plant import CompiledPlant, confined
 from ustar.models.problem.equations import Stop
 from ustar.models.simulation import Cases
 from ustar.solvers import features, scenarios
-from ustar.solvers.trajectory.planner import Origin, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Origin
 from ustar.solvers.trajectory.system import System
 
 _PROBES, _GENERATIONS = 512, 24

@@ -12,11 +12,6 @@ from ustar.models.trains.bases import Basis
 from ustar.models.trains.sweeps import Packed, train_rows
 
 
-def along(matrix: Floats, core: Floats) -> Floats:
-    """A matrix applied to a core's middle axis."""
-    return np.asarray(matrix @ core)
-
-
 def truncated(matrix: Floats, tolerance: float, most: float) -> tuple[Floats, Floats]:
     """Orthonormal columns and their weights, as few as leave out no more than `tolerance` of the norm."""
     columns, sizes, rows = np.linalg.svd(matrix, full_matrices=False)
@@ -44,7 +39,7 @@ class FunctionTrain:
     @classmethod
     def interpolating(cls, bases: Sequence[Basis], values: Sequence[Floats]) -> "FunctionTrain":
         """From cores that hold values at the nodes."""
-        return cls(bases, [along(basis.interpolation, core) for basis, core in zip(bases, values, strict=True)])
+        return cls(bases, [basis.interpolation @ core for basis, core in zip(bases, values, strict=True)])
 
     @classmethod
     def constant(cls, bases: Sequence[Basis], value: float) -> "FunctionTrain":
@@ -91,7 +86,7 @@ class FunctionTrain:
     def values_on(self, bases: Sequence[Basis]) -> list[Floats]:
         """Cores that hold the values at the nodes of these bases."""
         rows = zip(self.bases, bases, self.cores, strict=True)
-        return [along(own.at_nodes if own is other else own.matrix(other.nodes), core) for own, other, core in rows]
+        return [(own.at_nodes if own is other else own.matrix(other.nodes)) @ core for own, other, core in rows]
 
     def on(self, bases: Sequence[Basis]) -> "FunctionTrain":
         """Interpolated in other bases."""
@@ -120,12 +115,12 @@ class FunctionTrain:
     def integral(self) -> float:
         """Over the box of its bases."""
         sums = [basis.quadrature[1] @ basis.matrix(basis.quadrature[0]) for basis in self.bases]
-        return float(reduce(np.matmul, map(along, sums, self.cores))[0, 0])
+        return float(reduce(np.matmul, map(np.matmul, sums, self.cores))[0, 0])
 
     def rounded(self, tolerance: float, most: float = math.inf) -> "FunctionTrain":
         """With the lowest ranks, up to `most`, that keep the relative error in L² within `tolerance`."""
         roots = [basis.root for basis in self.bases]
-        cores = right_orthogonal(list(map(along, roots, self.cores)))
+        cores = right_orthogonal(list(map(np.matmul, roots, self.cores)))
         for k in range(len(cores) - 1):
             columns, rest = truncated(cores[k].reshape(-1, cores[k].shape[2]), tolerance / len(cores) ** 0.5, most)
             cores[k], cores[k + 1] = columns.reshape(*cores[k].shape[:2], -1), np.tensordot(rest, cores[k + 1], 1)

@@ -5,16 +5,16 @@ With w = (x - x*, parameters - their defaults, 1) and z = (w, u - u*): dw/dt = F
 """
 
 import math
-from itertools import permutations
 
 import casadi as ca
 import numpy as np
 from scipy.optimize import minimize
 
-from ustar.models.arrays import Floats
+from ustar.models.arrays import Floats, convex_part
 from ustar.models.compiled.native import Native
 from ustar.models.problem import Problem
-from ustar.models.scales import control_scale, margin_scale
+from ustar.models.scales import control_scale
+from ustar.models.whole import as_one
 from ustar.solvers.features import is_linear_quadratic
 from ustar.solvers.interface import SolverError
 
@@ -25,26 +25,9 @@ _AT_REST = 1e-6  # state scales in the problem's natural span
 class Linearisation:
     def __init__(self, problem: Problem, random: np.random.Generator, at_rest: bool = False) -> None:
         """If `at_rest`, it is about an equilibrium even where it is exact."""
-        self._problem, layout, equations = problem, problem.layout, problem.equations
-        agents, symbols = layout.agents, equations.symbols
-        t, parameters = symbols.t, symbols.parameters
-        x, u = ca.SX.sym("x", layout.states.size, agents), ca.SX.sym("u", layout.controls.size, agents)
-        margins, pair_margins = (
-            m / margin_scale(problem, m) if m.numel() else m for m in (equations.margins, equations.pair_margins)
-        )
-        own = ca.Function(
-            "own",
-            symbols.own,
-            [equations.dynamics, equations.noise, equations.running_cost, equations.terminal_cost, margins],
-        )
-        pair = ca.Function("pair", list(symbols), [equations.pair_cost, pair_margins])
-        rows = [(t, x[:, i], u[:, i], parameters, constants) for i, constants in enumerate(layout.constant_rows)]
-        drift, noise, running, terminal, margins = map(ca.vcat, zip(*(own(*row) for row in rows), strict=True))
-        running, terminal = ca.sum1(running), ca.sum1(terminal) if math.isfinite(problem.horizon) else ca.SX(0)
-        for ours, theirs in permutations(rows, 2):
-            cost, more = pair(*ours, theirs[1], theirs[4])
-            running, margins = running + cost / 2, ca.vertcat(margins, more)
-        x, u = ca.vec(x), ca.vec(u)
+        self._problem, layout, whole, agents = problem, problem.layout, as_one(problem), problem.layout.agents
+        t, x, u, parameters, drift, noise, running, terminal, margins = whole[:9]
+        terminal = terminal if math.isfinite(problem.horizon) else ca.SX(0)
         self._scale = np.concatenate([np.tile(problem.state_scale, agents), np.tile(control_scale(problem), agents)])
         self._point = np.concatenate([problem.start.centre, np.tile(layout.idle_control, agents)])
         self._is_exact = is_linear_quadratic(problem)
@@ -80,9 +63,7 @@ class Linearisation:
     def _convex(self, matrix: Floats) -> Floats:
         if not self._is_exact:
             moving = np.r_[: len(self.x), self.size : len(matrix)]
-            block, units = np.ix_(moving, moving), np.outer(self._scale, self._scale)
-            sizes, directions = np.linalg.eigh(matrix[block] * units)
-            matrix[block] = (directions * sizes.clip(0)) @ directions.T / units
+            matrix[np.ix_(moving, moving)] = convex_part(matrix[np.ix_(moving, moving)], self._scale)
         return matrix
 
     def _equilibrium(

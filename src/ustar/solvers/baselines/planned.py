@@ -18,7 +18,8 @@ from ustar.solvers.baselines.options import DirectOptions, IlqrOptions
 from ustar.solvers.interface import Progress, Resources, SolverError
 from ustar.solvers.trajectory.expansion import expand
 from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import MOST_STEPS, Plan, Planner, least_steps
+from ustar.solvers.trajectory.planner import MOST_STEPS, Planner, least_steps
+from ustar.solvers.trajectory.plans import Plan
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.tracking import origin_of
 from ustar.solvers.trajectory.transcription import Transcription

@@ -19,7 +19,8 @@ from ustar.models.simulation import Conditions, simulate
 from ustar.solvers import features
 from ustar.solvers.baselines.options import ILQR
 from ustar.solvers.trajectory.ilqr import Effort
-from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Guess, Origin, Plan
 from ustar.solvers.trajectory.tracking import follow, guess_from, origin_of
 
 _STEPS, _GUESSES = 100, 8

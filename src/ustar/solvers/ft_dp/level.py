@@ -197,9 +197,13 @@ class Iterate(NamedTuple):
     change: float  # since the last iterate, for each sweep, measured in the same way
     operations: int
 
+    @classmethod
+    def zero(cls, level: Level) -> "Iterate":
+        return cls(level, FunctionTrain.constant(level.bases, 0.0), math.inf, math.inf, 0)
+
     def bends(self, points: Floats) -> Floats:
         """For each axis, the mean size of V's second derivative at these points, in units of the box."""
         domain, sizes = self.level.domain, np.array([basis.size for basis in self.value.bases])
         here, moves = self.value(points), np.diag(domain.width[list(domain.order)] / sizes)
-        sides = ([self.value(domain.inside(points + side * move)) for move in moves] for side in (-1, 1))
-        return np.asarray(np.abs(np.add(*sides) - 2 * here).mean(axis=1) * sizes**2)
+        sides = np.array([[self.value(domain.inside(points + side * move)) for move in moves] for side in (-1, 1)])
+        return np.asarray(np.abs(sides.sum(axis=0) - 2 * here).mean(axis=1) * sizes**2)

@@ -41,8 +41,7 @@ class _Stages:
         self.domain = domain = Domain(plant, self.random, self._until(0.2))
         self._grids, self._runs = recipe.on_grids(domain, options), recipe.on_runs(domain, options)
         self.finest = finest = self._grids[-1]
-        level = Level.of(plant, domain, self._grids[0], None)
-        nothing = Iterate(level, FunctionTrain.constant(level.bases, 0.0), math.inf, math.inf, 0)
+        nothing = Iterate.zero(Level.of(plant, domain, self._grids[0], None))
         hold = finest.step / 8 if finest.is_whole and not finest.is_exact else self._runs.step / 2
         self.trials = Trials(nothing, hold, self.random, self._until(_CHOOSING))
         self._may_regress = options.fit != "cross" and (

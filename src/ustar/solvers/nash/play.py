@@ -5,7 +5,7 @@ import numpy as np
 from ustar.models.arrays import Floats
 from ustar.models.compiled.native import Native
 from ustar.solvers.nash.game import STEPS, Game
-from ustar.solvers.trajectory.planner import Origin
+from ustar.solvers.trajectory.plans import Origin
 from ustar.solvers.trajectory.system import ORIGIN
 from ustar.solvers.variational.regions import Box
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats, finite_or_zero
+from ustar.models.arrays import Floats, convex_part, finite_or_zero
 from ustar.models.compiled.native import Native
 from ustar.models.compiled.program import degree
 from ustar.models.policy.quadratic import homogeneous
@@ -19,7 +19,8 @@ from ustar.solvers.features import costless_controls
 from ustar.solvers.interface import Resources, SolverError
 from ustar.solvers.neural_hjb.physics import MOST_SUBSTEPS, STEP_RATE
 from ustar.solvers.trajectory.expansion import expand
-from ustar.solvers.trajectory.planner import MOST_STEPS, Origin, Plan, Planner
+from ustar.solvers.trajectory.planner import MOST_STEPS, Planner
+from ustar.solvers.trajectory.plans import Origin, Plan
 from ustar.solvers.trajectory.system import System
 from ustar.solvers.trajectory.transcription import Transcription
 
@@ -141,8 +142,7 @@ class _Curvatures:
             controls, own = (np.tile(part, (_CLOUD, 1)) for part in (u[min(k, steps - 1)], constants))
             found = function(path.grid[k], x[k] + cloud, controls, path.parameters, own, path.knobs)[0]
             median = np.median(finite_or_zero(found).reshape(_CLOUD, agents, *units.shape), axis=0)
-            sizes, directions = np.linalg.eigh(median * units)
-            return np.asarray((directions * sizes.clip(0)[:, None]) @ directions.mT / units)
+            return convex_part(median, scale)
 
         hessians, (rates, grips) = np.zeros((steps + 1, agents, size, size)), np.zeros((2, steps + 1, agents))
         hessians[-1] = typical(self._terminal, steps)[:, :size, :size]

@@ -24,7 +24,8 @@ from ustar.solvers.neural_hjb.options import budget, shares_weights
 from ustar.solvers.outcomes import outcome
 from ustar.solvers.streams import STREAMS, in_streams
 from ustar.solvers.trajectory.expansion import values_along
-from ustar.solvers.trajectory.planner import Guess, Origin, Plan, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Guess, Origin, Plan
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, System
 from ustar.solvers.trajectory.tracking import origin_of
 

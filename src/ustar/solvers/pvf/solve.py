@@ -115,11 +115,8 @@ def solve(plant: GuardedPlant, options: ProtoOptions, resources: Resources) -> I
         # The walk moves a node or two at a time, so that it sees thin walls and narrow doors.
         basis = build_basis(Lattice(_level(without_aims(plant), domain, nodes, (nodes // 2) ** axes)), count, random)
     level = _level(plant, domain, nodes, basis.functions.shape[1])
-    found = Iterate(level, FunctionTrain.constant(level.bases, 0.0), math.inf, math.inf, 0)
-    trials, until = (
-        Trials(found, level.step / 4, random, resources.deadline),
-        began + _ITERATING * (resources.deadline - began),
-    )
+    found, until = Iterate.zero(level), began + _ITERATING * (resources.deadline - began)
+    trials = Trials(found, level.step / 4, random, resources.deadline)
     with suppress(TimeoutError):
         for count, found in enumerate(_iterates(Lattice(level, basis.is_sampled), basis, until), 1):
             yield Progress("iterating", 1 - 0.5 * 0.9**count, {"residual": found.residual, "rounds": count})

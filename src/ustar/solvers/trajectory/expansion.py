@@ -8,7 +8,7 @@ from ustar.models.arrays import Floats
 from ustar.solvers.interface import SolverError
 from ustar.solvers.trajectory.ilqr import sensitivities
 from ustar.solvers.trajectory.passes import CONVEX, EXACT, Path
-from ustar.solvers.trajectory.planner import Plan
+from ustar.solvers.trajectory.plans import Plan
 from ustar.solvers.trajectory.transcription import Model, Transcription
 
 

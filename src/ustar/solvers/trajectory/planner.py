@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from ustar.models.arrays import Floats
 from ustar.models.compiled.clock import clock
 from ustar.models.compiled.program import operations
 from ustar.models.integrators import euler
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import Symbols
 from ustar.models.scales import around_start
-from ustar.solvers.trajectory.ilqr import CORNER, FEASIBLE, Effort, optimise
+from ustar.solvers.trajectory.detours import rerouted, shaken
+from ustar.solvers.trajectory.ilqr import CORNER, Effort, optimise
 from ustar.solvers.trajectory.passes import Path
+from ustar.solvers.trajectory.plans import Guess, Origin, Plan
 from ustar.solvers.trajectory.system import DURATION, ORIGIN, PENALTY, Ending, System
-from ustar.solvers.trajectory.transcription import Model, Transcription
+from ustar.solvers.trajectory.transcription import Transcription
 
 MOST_STEPS = 1000
 _MOST_SUBSTEPS, _ROUGH_STEPS = 4, 50
@@ -31,74 +31,6 @@ _STIFFEST = 1e4  # penalty, in costs, that a solve can begin with and still conv
 # second is probably stuck at one: then the search goes on, for up to `_PERSISTENCE` times as many guesses.
 _HINDERED, _STUCK, _PERSISTENCE = 0.02, 1.0, 5
 _RUNGE_KUTTA_WORK = 60_000  # past this, its derivatives take too long to compile
-
-
-class Origin(NamedTuple):
-    t: float
-    x: Floats
-    parameters: Floats
-
-
-class Guess(NamedTuple):
-    """States and controls at even steps. If `follow`, the states lead; else the controls are applied blind."""
-
-    x: Floats
-    u: Floats
-    duration: float
-    follow: bool
-
-    def resampled(self, steps: int) -> "Guess":
-        """The same path in another number of steps; each control is the mean over its step."""
-        if steps == len(self.u):
-            return self
-        at = np.linspace(0, len(self.u), steps + 1)
-        k = np.minimum(at.astype(int), len(self.u) - 1)
-        share = (at - k)[:, None]
-        effort = np.cumsum(self.u, axis=0)[k] - (1 - share) * self.u[k]
-        x = self.x[k] + share * (self.x[k + 1] - self.x[k])
-        return Guess(x, np.diff(effort, axis=0) * (steps / len(self.u)), self.duration, follow=True)
-
-
-@dataclass(frozen=True)
-class Plan:
-    transcription: Transcription
-    path: Path
-    cost: float
-    breach: float
-    converged: bool
-    iterations: int  # for the winner of a screening, of all its solves
-    excess: float = 0.0  # what the constraints add to the best plan of its search so far
-
-    @property
-    def model(self) -> Model:
-        return self.transcription.model
-
-    @property
-    def duration(self) -> float:
-        return float(self.path.x[0, 0, -1] if self.model.free_duration else self.path.knobs[DURATION])
-
-    @property
-    def x(self) -> Floats:
-        return self.path.x[0, :, :-1] if self.model.free_duration else self.path.x[0]
-
-    @property
-    def u(self) -> Floats:
-        return self.path.u[0, :]
-
-    @property
-    def guess(self) -> Guess:
-        return Guess(self.x, self.u, self.duration, follow=True)
-
-    @property
-    def is_feasible(self) -> bool:
-        return self.breach <= 3 * FEASIBLE and math.isfinite(self.cost)
-
-    @property
-    def rank(self) -> tuple[float, float]:
-        """Lower is better. A slight breach, which finer steps may mend, counts only as a higher cost."""
-        if not math.isfinite(self.cost):
-            return math.inf, math.inf
-        return max(self.breach, CORNER / 2), self.cost + 10 * max(self.breach - 3 * FEASIBLE, 0) * abs(self.cost)
 
 
 def systems_of(problem: Problem) -> list[System]:
@@ -243,13 +175,13 @@ class Planner:
                 guess = self.resting(origin, len(first.u))._replace(follow=not first.follow)
             elif turn >= endings and _excess(best, loose) > _HINDERED and (turn % 2 or _excess(best, loose) > _STUCK):
                 assert loose
-                guess, boldness = self._rerouted(loose, random), 1.5
+                guess, boldness = rerouted(loose, self.problem.state_scale, random), 1.5
             elif turn >= endings:
                 if best and math.isfinite(best.cost) and random.random() < 0.7:
                     guess = best.guess
                 # Where cheap plans cheat, the way round may be long, and only a wary solve keeps to it.
                 boldness = min(1 + cheats[turn % endings] / 2, 5)
-                guess = self._shaken(transcription, guess, boldness, random)
+                guess = shaken(transcription, guess, boldness, random)
             elif not effort.scale and transcription.model.path.margins + transcription.model.pair.margins:
                 # An idle first guess would overstate many times the cost that penalties are measured in.
                 loose = self._unconstrained(transcription, origin, first, effort)
@@ -322,32 +254,3 @@ class Planner:
             transcription, origin, guess, effort._replace(penalty=1e-9, iterations=8, give_up=-math.inf)
         )
         return plan if math.isfinite(plan.cost) else None
-
-    def _rerouted(self, loose: Plan, random: np.random.Generator) -> Guess:
-        """A wide bend in the path that ignores obstacles, on the scale of that path's own length."""
-        agents, share = loose.model.agents, np.linspace(0, 1, len(loose.x))[:, None]
-        scale = np.tile(self.problem.state_scale, agents)
-        direction = random.standard_normal(len(scale)) * np.repeat(random.permutation(agents) < 2, len(scale) // agents)
-        width = max((np.ptp(loose.x, axis=0) / scale).max(), 2) * random.uniform(0.15, 1) ** 1.5
-        bend = np.sin(np.pi * share ** random.uniform(0.4, 1.2)) ** 0.7 * (share < 1)
-        return loose.guess._replace(x=loose.x + bend * direction / np.abs(direction).max() * width * scale)
-
-    def _shaken(
-        self, transcription: Transcription, guess: Guess, boldness: float, random: np.random.Generator
-    ) -> Guess:
-        """A detour of some agents' states, or for bounded controls half the time a slow wave in them."""
-        system, agents = transcription.system, transcription.model.agents
-        share = np.linspace(0, 1, len(guess.x))[:, None]
-        duration = guess.duration
-        if system.free_duration:
-            duration = duration * math.exp(random.normal(0, 0.5))
-        moved = random.permutation(agents) < 2
-        if np.isfinite(system.high - system.low).any() and random.random() < 0.5:
-            size = guess.u.shape[1]
-            wave = np.sin(2 * np.pi * (share[1:] * random.uniform(0, 4, size) + random.random(size)))
-            u = guess.u * random.integers(2) + 2 * wave * np.outer(moved, system.control_scale).ravel()
-            return Guess(guess.x, u.clip(*transcription.model.bounds), duration, follow=False)
-        scale = np.outer(moved, system.state_scale[: guess.x.shape[1] // agents]).ravel()
-        bumps = np.sin(np.pi * share ** random.uniform(0.5, 1) * [1, 2, 0.5]) * [1, 0.4, 2 * (random.random() < 0.3)]
-        detour = bumps @ random.standard_normal((3, len(scale))) * scale * random.uniform(0.4, 1.2 * boldness)
-        return Guess(guess.x + detour, guess.u, duration, follow=True)

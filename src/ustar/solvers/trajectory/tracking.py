@@ -13,7 +13,7 @@ from ustar.models.problem import Problem
 from ustar.models.simulation import Cases, Conditions, Runs, simulate
 from ustar.solvers.outcomes import outcome
 from ustar.solvers.trajectory.ilqr import CORNER
-from ustar.solvers.trajectory.planner import Guess, Origin, Plan
+from ustar.solvers.trajectory.plans import Guess, Origin, Plan
 from ustar.solvers.trajectory.system import ORIGIN
 
 _AGREEMENT = 0.02

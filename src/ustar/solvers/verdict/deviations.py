@@ -12,7 +12,8 @@ from ustar.models.simulation import Cases, Runs
 from ustar.solvers.nash.again import look_further, solve_again
 from ustar.solvers.nash.equilibrium import deviate, waves
 from ustar.solvers.nash.game import STEPS, Game
-from ustar.solvers.trajectory.planner import Guess, Planner
+from ustar.solvers.trajectory.planner import Planner
+from ustar.solvers.trajectory.plans import Guess
 from ustar.solvers.trajectory.tracking import origin_of
 from ustar.solvers.verdict.report import Plays
 

@@ -20,23 +20,41 @@ export const card = (title, ...children) => el("section.card", {}, title && el("
 export const row = (...children) => el(".row", {}, children);
 export const note = (...children) => el("p.faint", {}, children);
 export const badge = (text, kind = text) => text && el("span", { className: `badge ${kind}` }, text);
-export const field = (label, input) => el("label", {}, el("span", {}, label), Object.assign(input, { ariaLabel: label }));
+export const field = (label, input) =>
+  el("label", {}, el("span", {}, label), Object.assign(input, { ariaLabel: label }));
 export const failure = (error) => el("p.error", { role: "alert" }, error.message);
 export const empty = (title, ...children) => el("section.card.empty", {}, el("h2", {}, title), children);
 
 export function select(options, properties) {
-  const node = el("select", {}, options.map((option) => new Option(...(Array.isArray(option) ? option : [option, option]))));
+  const node = el(
+    "select",
+    {},
+    options.map((option) => new Option(...(Array.isArray(option) ? option : [option, option]))),
+  );
   return Object.assign(node, properties);
 }
 
 export function table(headings, rows) {
-  const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
-  const body = el("tbody", {}, rows.map((cells) => line("td", cells)));
+  const line = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el(tag, {}, cell)),
+    );
+  const body = el(
+    "tbody",
+    {},
+    rows.map((cells) => line("td", cells)),
+  );
   return el(".scroll", {}, el("table", {}, el("thead", {}, line("th", headings)), body));
 }
 
 export const facts = (pairs) =>
-  el("dl", {}, pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  el(
+    "dl",
+    {},
+    pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 
 export const number = (value) => (value == null ? "–" : String(Number(value.toPrecision(4))));
 export const percent = (share) => (share == null ? "–" : `${Number((100 * share).toFixed(1))}%`);

@@ -10,7 +10,8 @@ const COUNTERS = /^(step|rounds|rank_\d+|grid_bytes|bytes)$/; // these say nothi
 
 const isOpen = (job) => job.status === "queued" || job.status === "running";
 const refOf = (job) => `${job.policy.name}@${job.policy.version}`;
-const stageOf = (job) => job.waiting ?? `${job.progress.stage}, ${percent(Math.round(100 * job.progress.fraction) / 100)}`;
+const stageOf = (job) =>
+  job.waiting ?? `${job.progress.stage}, ${percent(Math.round(100 * job.progress.fraction) / 100)}`;
 const cancelButton = (job, problems) => action("Cancel job", problems, () => post(path("jobs", job.id, "cancel")));
 
 function duration(job) {
@@ -22,7 +23,9 @@ function duration(job) {
 function outcomeOf(job) {
   if (isOpen(job)) return stageOf(job);
   if (job.policy) return row(link(refOf(job), "version", refOf(job)), badge(job.policy.grade));
-  return job.error && el("span", { title: job.error }, job.error.length > 60 ? `${job.error.slice(0, 59)}…` : job.error);
+  return (
+    job.error && el("span", { title: job.error }, job.error.length > 60 ? `${job.error.slice(0, 59)}…` : job.error)
+  );
 }
 
 export async function jobsPage(page, signal) {
@@ -32,14 +35,25 @@ export async function jobsPage(page, signal) {
 
   const draw = onChange(({ items, next }) => {
     if (!items.length) {
-      return fill(body, empty("No jobs yet", note("A job solves a problem."), linkButton("Write a problem", "problem")));
+      return fill(
+        body,
+        empty("No jobs yet", note("A job solves a problem."), linkButton("Write a problem", "problem")),
+      );
     }
     const focused = document.activeElement;
     const rows = items.map((job) => {
       if (isOpen(job) && !buttons.has(job.id)) buttons.set(job.id, cancelButton(job, problems));
       const solver = job.kind === "evaluate" ? "evaluation" : job.solver;
       const cancel = isOpen(job) && buttons.get(job.id);
-      return [link(job.name, "job", job.id), badge(job.status), outcomeOf(job), solver, date(job.created_at), duration(job), cancel];
+      return [
+        link(job.name, "job", job.id),
+        badge(job.status),
+        outcomeOf(job),
+        solver,
+        date(job.created_at),
+        duration(job),
+        cancel,
+      ];
     });
     const more = next && row(el("button", { onclick: () => pages++ }, "Show more"));
     fill(body, card("", table(["Job", "Status", "", "Solver", "Submitted", "Time", ""], rows), more));
@@ -65,7 +79,13 @@ class Curves {
       const y = points.map((point) => point[1]);
       const type = Math.min(...y) > 0 && Math.max(...y) > 20 * Math.min(...y) ? "log" : "linear";
       const trace = { name, x: points.map((point) => point[0]), y, mode: "lines", line: { color: colour(0) } };
-      await this.#plots.get(name).draw([trace], { xaxis: axis("seconds"), yaxis: axis("", { type, minorloglabels: "complete" }), uirevision: name });
+      await this.#plots
+        .get(name)
+        .draw([trace], {
+          xaxis: axis("seconds"),
+          yaxis: axis("", { type, minorloglabels: "complete" }),
+          uirevision: name,
+        });
     }
   }
 }
@@ -74,7 +94,15 @@ export async function jobPage(page, signal, id) {
   let job = await get(path("jobs", id));
   const [outage, problems, summary, result, curves] = [el("div"), el("div"), card(), el(".stack"), new Curves()];
   const [status, cancel, buttons] = [el("span"), cancelButton(job, problems), el(".row.push")];
-  fill(page, row(el("h1", {}, job.name), status, fill(buttons, cancel)), outage, problems, summary, result, curves.node);
+  fill(
+    page,
+    row(el("h1", {}, job.name), status, fill(buttons, cancel)),
+    outage,
+    problems,
+    summary,
+    result,
+    curves.node,
+  );
 
   await poll(outage, 500, signal, async () => {
     job = await get(path("jobs", id));
@@ -86,7 +114,12 @@ export async function jobPage(page, signal, id) {
       job.error && failure({ message: job.error }),
       facts([
         ["solver", job.reason ? `${job.solver}: ${job.reason}` : job.solver],
-        ["options", Object.entries(job.options).map(([name, value]) => `${name} ${JSON.stringify(value)}`).join(", ")],
+        [
+          "options",
+          Object.entries(job.options)
+            .map(([name, value]) => `${name} ${JSON.stringify(value)}`)
+            .join(", "),
+        ],
         ["time", duration(job)],
         ["attempt", job.attempt > 1 && job.attempt],
       ]),

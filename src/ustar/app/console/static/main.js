@@ -35,7 +35,8 @@ async function show() {
       const { items } = await get("policies?limit=1");
       return signal.aborted || location.replace(`#/${path(items.length ? "policies" : "problem")}`);
     }
-    if (!Object.hasOwn(PAGES, name)) return fill(page, empty("There is no such page", linkButton("Policies", "policies")));
+    if (!Object.hasOwn(PAGES, name))
+      return fill(page, empty("There is no such page", linkButton("Policies", "policies")));
     const [section, build] = PAGES[name];
     for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#/${section}` ? "page" : null;
     document.title = `${steps.join(", ") || name} · ustar`;

@@ -10,7 +10,11 @@ export async function policiesPage(page, signal, pages = 1) {
   const { items, next } = await list("policies", Number(pages));
   if (!items.length) {
     const hint = note("A job that succeeds publishes one.");
-    return fill(page, el("h1", {}, "Policies"), empty("No policies yet", hint, linkButton("Write a problem", "problem")));
+    return fill(
+      page,
+      el("h1", {}, "Policies"),
+      empty("No policies yet", hint, linkButton("Write a problem", "problem")),
+    );
   }
   const rows = items.map(({ name, versions, aliases }) => {
     const latest = versions.at(-1);
@@ -25,7 +29,11 @@ export async function policiesPage(page, signal, pages = 1) {
     ];
   });
   const more = next && row(linkButton("Show more", "policies", Number(pages) + 1));
-  fill(page, el("h1", {}, "Policies"), card("", table(["Name", "Champion", "Latest", "Solver", "Published", ""], rows), more));
+  fill(
+    page,
+    el("h1", {}, "Policies"),
+    card("", table(["Name", "Champion", "Latest", "Solver", "Published", ""], rows), more),
+  );
 }
 
 async function historyCard(name) {
@@ -49,14 +57,24 @@ export async function policyPage(page, signal, name, pages = 1) {
   const { aliases } = policies.items[0];
   const problems = el("div");
   const again = () => policyPage(page, signal, name, pages);
-  const boxes = items.map(({ version }) => el("input", { type: "checkbox", value: `${name}@${version}`, ariaLabel: `Choose version ${version}` }));
+  const boxes = items.map(({ version }) =>
+    el("input", { type: "checkbox", value: `${name}@${version}`, ariaLabel: `Choose version ${version}` }),
+  );
 
   const rows = items.map((one, k) => {
     const ref = `${name}@${one.version}`;
     const own = Object.keys(aliases).filter((alias) => aliases[alias] === one.version);
     const verb = one.version < aliases.champion ? "Roll back" : "Promote";
     const buttons = row(linkButton("Playground", "play", ref), promoteButton(verb, { name, ...one }, problems, again));
-    return [boxes[k], link(ref, "version", ref), badge(one.grade), row(own.map((alias) => badge(alias, "alias"))), one.solver, date(one.created_at), buttons];
+    return [
+      boxes[k],
+      link(ref, "version", ref),
+      badge(one.grade),
+      row(own.map((alias) => badge(alias, "alias"))),
+      one.solver,
+      date(one.created_at),
+      buttons,
+    ];
   });
   const compare = action("Compare", problems, () => {
     const chosen = boxes.filter((box) => box.checked).map((box) => box.value);
@@ -64,7 +82,11 @@ export async function policyPage(page, signal, name, pages = 1) {
     go("compare", ...chosen);
   });
   const more = next && linkButton("Show more", "policy", name, Number(pages) + 1);
-  const versions = card("", table(["", "Version", "Grade", "Aliases", "Solver", "Published", ""], rows), row(compare, more));
+  const versions = card(
+    "",
+    table(["", "Version", "Grade", "Aliases", "Solver", "Published", ""], rows),
+    row(compare, more),
+  );
   fill(page, el("h1", {}, name), problems, versions, history);
 }
 

@@ -37,7 +37,8 @@ function summaryOf(found) {
       ["shock", listed(found.shock.map(number))],
       ["auto takes", found.auto ? `${found.auto.solver}: ${found.auto.reason}` : "nothing: no solver applies"],
     ]),
-    refusals.length > 0 && el("details", { open: !found.auto }, el("summary", {}, "Solvers that refuse it"), el("ul", {}, refusals)),
+    refusals.length > 0 &&
+      el("details", { open: !found.auto }, el("summary", {}, "Solvers that refuse it"), el("ul", {}, refusals)),
   ];
 }
 
@@ -73,7 +74,12 @@ function jobForm(editor) {
     go("job", (await post("jobs", { problem: id, ...request })).id);
   }
 
-  const fields = [field("Solver", solver), field("Policy name", name), field("Time limit (s)", timeLimit), field("Seed", seed)];
+  const fields = [
+    field("Solver", solver),
+    field("Policy name", name),
+    field("Time limit (s)", timeLimit),
+    field("Seed", seed),
+  ];
   const node = card(
     "Solve",
     el(".row.fields", {}, fields, field("Other options (JSON)", others)),
@@ -94,7 +100,8 @@ export async function problemPage(page, signal, ref) {
   const { items: examples } = await get("examples");
   const report = el("section.card", { ariaLive: "polite" }, note("Checking…"));
   const faults = el(".stack", { ariaLive: "polite" });
-  let timer, name = "problem";
+  let timer,
+    name = "problem";
 
   const editor = new Editor(() => {
     localStorage.setItem(DRAFT, editor.text);
@@ -109,7 +116,8 @@ export async function problemPage(page, signal, ref) {
     if (text !== editor.text) return;
     editor.mark(found.faults ?? []);
     fill(faults, faultsOf(found.faults ?? [], editor));
-    if (found instanceof Error) return fill(report, found.faults ? [row(el("h2", {}, "Not valid yet")), faults] : failure(found));
+    if (found instanceof Error)
+      return fill(report, found.faults ? [row(el("h2", {}, "Not valid yet")), faults] : failure(found));
     name = found.name;
     fill(report, summaryOf(found));
     form.offer(found);
@@ -139,7 +147,11 @@ export async function problemPage(page, signal, ref) {
     el("button", { onclick: () => save(new Blob([editor.text]), `${name}.yaml`) }, "Save"),
     chooser,
   );
-  fill(page, el("h1", {}, "Problem"), el(".columns", {}, card("", tools, editor.node), el(".stack", {}, report, form.node)));
+  fill(
+    page,
+    el("h1", {}, "Problem"),
+    el(".columns", {}, card("", tools, editor.node), el(".stack", {}, report, form.node)),
+  );
 
   const draft = localStorage.getItem(DRAFT);
   if (draft) editor.text = draft;

@@ -5,7 +5,10 @@ import { badge, card, el, note, number, percent, row, table } from "./dom.js";
 const MEASURES = [
   ["Runs", (group) => group.runs],
   ["Mean cost", (group) => number(group.cost)],
-  ["Gap to the reference", (group) => percent(group.gap) + (group.gap_error == null ? "" : ` ± ${percent(group.gap_error)}`)],
+  [
+    "Gap to the reference",
+    (group) => percent(group.gap) + (group.gap_error == null ? "" : ` ± ${percent(group.gap_error)}`),
+  ],
   ["Worst gap", (group) => percent(group.worst_gap)],
   ["Value off by", (group) => percent(group.value_error)],
   ["Trusted", (group) => percent(group.trusted)],
@@ -30,8 +33,15 @@ export function verdictCard(verdict, title = "Verdict") {
   return card(
     "",
     row(el("h2", {}, title), badge(verdict.grade)),
-    el("ul", {}, verdict.reasons.map((reason) => el("li", {}, reason))),
-    table(["", "Starts", "Shocks"], [...rowsOf(MEASURES, verdict), ...(verdict.game ? rowsOf(GAME_MEASURES, verdict.game) : [])]),
+    el(
+      "ul",
+      {},
+      verdict.reasons.map((reason) => el("li", {}, reason)),
+    ),
+    table(
+      ["", "Starts", "Shocks"],
+      [...rowsOf(MEASURES, verdict), ...(verdict.game ? rowsOf(GAME_MEASURES, verdict.game) : [])],
+    ),
     note(`Reference: ${verdict.reference}.`),
   );
 }

@@ -30,7 +30,9 @@ export async function versionPage(page, signal, asked) {
     promoteButton("Promote", version, problems, () => versionPage(page, signal, ref)),
     action("Export as C", problems, () => download(`${path("policies", ref, "export")}?format=c`)),
     action("Download", problems, () => download(path("policies", ref, "artifact"))),
-    action("Take a longer verdict", problems, async () => go("job", (await post(path("policies", ref, "evaluate"))).id)),
+    action("Take a longer verdict", problems, async () =>
+      go("job", (await post(path("policies", ref, "evaluate"))).id),
+    ),
     linkButton("Edit its problem", "problem", ref),
   );
   const query = JSON.stringify({ t: 0, x: version.x.map(() => 0) });
@@ -38,7 +40,12 @@ export async function versionPage(page, signal, asked) {
     "Origin",
     facts([
       ["solver", version.solver],
-      ["options", Object.entries(version.options).map(([name, value]) => `${name} ${JSON.stringify(value)}`).join(", ")],
+      [
+        "options",
+        Object.entries(version.options)
+          .map(([name, value]) => `${name} ${JSON.stringify(value)}`)
+          .join(", "),
+      ],
       ["published", date(version.created_at)],
       ["solved in", version.training.seconds && `${version.training.seconds} s`],
       ["x", listed(version.x)],
@@ -52,10 +59,18 @@ export async function versionPage(page, signal, asked) {
   const url = new URL(`v1/${path("policies", ref, "control")}`, location.href).href;
   fill(
     page,
-    row(el("h1", {}, link(version.name, "policy", version.name), `@${version.version}`), version.aliases.map((alias) => badge(alias, "alias"))),
+    row(
+      el("h1", {}, link(version.name, "policy", version.name), `@${version.version}`),
+      version.aliases.map((alias) => badge(alias, "alias")),
+    ),
     version.problem.description && note(version.problem.description),
     buttons,
     problems,
-    el(".columns", {}, verdictCard(version.verdict), el(".stack", {}, origin, card("Query it", el("pre", {}, `POST ${url}\n${query}`)))),
+    el(
+      ".columns",
+      {},
+      verdictCard(version.verdict),
+      el(".stack", {}, origin, card("Query it", el("pre", {}, `POST ${url}\n${query}`))),
+    ),
   );
 }

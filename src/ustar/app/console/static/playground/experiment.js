@@ -89,7 +89,12 @@ export class Experiment {
 
   async simulate() {
     const run = await this.#simulate(this.ref);
-    const { value, status } = await this.ask("control", { t: run.t, x: run.x, parameters: this.parameters, budget_ms: 0 });
+    const { value, status } = await this.ask("control", {
+      t: run.t,
+      x: run.x,
+      parameters: this.parameters,
+      budget_ms: 0,
+    });
     Object.assign(this, { run: { ...run, value, status }, other: null });
   }
 

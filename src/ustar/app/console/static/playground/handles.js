@@ -68,7 +68,11 @@ export class Handles {
 
   #button(agent, agents) {
     const name = agents > 1 ? `Move agent ${agent}` : "Move the state";
-    const button = el(agents > 12 ? "button.handle.small" : "button.handle", { ariaLabel: name, title: name, hidden: true });
+    const button = el(agents > 12 ? "button.handle.small" : "button.handle", {
+      ariaLabel: name,
+      title: name,
+      hidden: true,
+    });
     button.style.background = colour(agent);
     button.onpointerdown = (down) => {
       const by = (event) => [event.clientX - down.clientX, event.clientY - down.clientY];
@@ -77,11 +81,18 @@ export class Handles {
       button.onpointermove = (event) => this.#show(button, this.#moved(button, by(event)));
       button.onpointerup = (event) => Math.hypot(...by(event)) > 2 && this.#drop(agent, this.#moved(button, by(event)));
     };
-    button.onlostpointercapture = () => Object.assign(button, { isHeld: false, onpointermove: null, onpointerup: null });
+    button.onlostpointercapture = () =>
+      Object.assign(button, { isHeld: false, onpointermove: null, onpointerup: null });
     button.onkeydown = (event) => {
       if (!KEYS[event.key]) return;
       event.preventDefault();
-      this.#drop(agent, this.#moved(button, KEYS[event.key].map((step) => KEY_PIXELS * step)));
+      this.#drop(
+        agent,
+        this.#moved(
+          button,
+          KEYS[event.key].map((step) => KEY_PIXELS * step),
+        ),
+      );
     };
     return button;
   }

@@ -9,7 +9,8 @@ import { Series } from "./series.js";
 import { Slices } from "./slices.js";
 import { View } from "./view.js";
 
-const LEGEND = "Drag a dot, or type a state: at t = 0 that moves the start, and later it is a shock. Dashes are the comparison, and crosses mark " +
+const LEGEND =
+  "Drag a dot, or type a state: at t = 0 that moves the start, and later it is a shock. Dashes are the comparison, and crosses mark " +
   "states that are not trusted. Shading is cost, grey an obstacle, and green a stop.";
 
 class Playground {
@@ -98,13 +99,16 @@ class Playground {
 
   #parameter({ name, low, high, default: value }) {
     const input = el("input", { type: "number", step: "any", value });
-    input.onchange = () => Number.isNaN(input.valueAsNumber) || this.change(() => (this.experiment.parameters[name] = input.valueAsNumber));
+    input.onchange = () =>
+      Number.isNaN(input.valueAsNumber) || this.change(() => (this.experiment.parameters[name] = input.valueAsNumber));
     return field(`${name}, ${number(low)} to ${number(high)}`, input);
   }
 
   #viewControls() {
     const { view, map } = this;
-    const axes = [0, 1, 2].map((a) => select([...(a === 2 ? [["none", ""]] : []), ...view.choices], { value: view.axes[a] ?? "" }));
+    const axes = [0, 1, 2].map((a) =>
+      select([...(a === 2 ? [["none", ""]] : []), ...view.choices], { value: view.axes[a] ?? "" }),
+    );
     axes.forEach((picker, a) => {
       picker.onchange = () => {
         // Choosing an axis that is in use swaps the two.
@@ -115,14 +119,28 @@ class Playground {
         this.#look();
       };
     });
-    const choice = (options, take) => select(options, { onchange: (event) => (take(event.target.value), this.#look()) });
+    const choice = (options, take) =>
+      select(options, { onchange: (event) => (take(event.target.value), this.#look()) });
     const agents = Array.from({ length: view.space.agents }, (_, agent) => String(agent));
     return el(
       ".row.fields",
       {},
       ["Across", "Up", "Third axis"].map((label, a) => field(label, axes[a])),
-      agents.length > 1 && field("Agent", choice(agents, (agent) => (view.agent = Number(agent)))),
-      field("Shading", choice([["running cost", "running_cost"], ["terminal cost", "terminal_cost"]], (cost) => (map.cost = cost))),
+      agents.length > 1 &&
+        field(
+          "Agent",
+          choice(agents, (agent) => (view.agent = Number(agent))),
+        ),
+      field(
+        "Shading",
+        choice(
+          [
+            ["running cost", "running_cost"],
+            ["terminal cost", "terminal_cost"],
+          ],
+          (cost) => (map.cost = cost),
+        ),
+      ),
       field("Compare with", this.rival),
     );
   }
@@ -135,7 +153,13 @@ class Playground {
       experiment.space.noisy && button("button", "New noise", () => this.change(() => experiment.seed++)),
       button("button", "Reset", () => this.#reset()),
     );
-    const paths = card("", this.#viewControls(), this.map.plot.node, row(this.slider, this.#clock, buttons), note(LEGEND));
+    const paths = card(
+      "",
+      this.#viewControls(),
+      this.map.plot.node,
+      row(this.slider, this.#clock, buttons),
+      note(LEGEND),
+    );
     const now = card("At this time", this.inputs, row(this.parameters), this.#answer);
     const { run, other, maps, plots } = this.#problems;
     const side = el(".stack", {}, card("", this.#costs, other), this.series.nodes);
@@ -146,7 +170,10 @@ class Playground {
 export async function playgroundPage(page, signal, asked) {
   const version = await get(path("policies", asked));
   const ref = `${version.name}@${version.version}`;
-  const [space, { items }] = await Promise.all([get(path("policies", ref, "space")), get(path("policies", version.name, "versions"))]);
+  const [space, { items }] = await Promise.all([
+    get(path("policies", ref, "space")),
+    get(path("policies", version.name, "versions")),
+  ]);
   const rivals = items.filter((one) => one.version !== version.version).map((one) => `${version.name}@${one.version}`);
   const playground = new Playground(page, version, space, rivals);
   const heading = row(el("h1", {}, link(ref, "version", ref)), badge(version.grade), note(version.problem.description));

@@ -14,18 +14,28 @@ export function costs({ ref, run, other }) {
   const isPlan = other && "policy_cost" in other;
   const runs = [[ref, run], ...(other && !isPlan ? [[other.label, other]] : [])];
   const parts = Object.keys(run.parts).filter((part) => runs.some(([, one]) => one.parts[part]));
-  const rows = runs.map(([name, one]) => [name, number(one.cost), ...parts.map((part) => number(one.parts[part])), ending(one)]);
+  const rows = runs.map(([name, one]) => [
+    name,
+    number(one.cost),
+    ...parts.map((part) => number(one.parts[part])),
+    ending(one),
+  ]);
   return [table(["", "Cost", ...parts, "Ends"], rows), isPlan && recovery(other)];
 }
 
 function recovery({ t, cost, policy_cost: own, relaxed, seconds, breach }) {
   const from = t[0] > 0 ? `From the shock at t = ${number(t[0])}` : "From the start";
   const gap = cost && own !== null && !relaxed.length ? (own - cost) / Math.abs(cost) : null;
-  const verdict = gap === null || Math.abs(gap) < 5e-4 ? "" : `: ${percent(Math.abs(gap))} ${gap < 0 ? "less" : "more"}`;
+  const verdict =
+    gap === null || Math.abs(gap) < 5e-4 ? "" : `: ${percent(Math.abs(gap))} ${gap < 0 ? "less" : "more"}`;
   const changes = `It is made ${relaxed.join(" and ")}, so the two costs are no fair match.`;
   return [
     el("p", { id: "recovery" }, `${from}, iLQR's plan costs ${number(cost)} and the policy ${number(own)}${verdict}.`),
-    note(`The plan took ${Math.round(1000 * seconds)} ms. `, breach > BREACH && `It breaks a constraint by ${number(breach)}. `, relaxed.length > 0 && changes),
+    note(
+      `The plan took ${Math.round(1000 * seconds)} ms. `,
+      breach > BREACH && `It breaks a constraint by ${number(breach)}. `,
+      relaxed.length > 0 && changes,
+    ),
   ];
 }
 
@@ -36,7 +46,14 @@ export function answer(view) {
   return facts([
     ["status", badge(run.status[cursor])],
     ["value", number(run.value[cursor])],
-    ["control", u && listed(controls.map(({ name }, k) => `${name} ${number(u[k])}`), 8)],
+    [
+      "control",
+      u &&
+        listed(
+          controls.map(({ name }, k) => `${name} ${number(u[k])}`),
+          8,
+        ),
+    ],
   ]);
 }
 
@@ -47,6 +64,14 @@ export function stateInputs(view, onmove) {
     input.onchange = () => Number.isNaN(input.valueAsNumber) || onmove({ [view.index(name)]: input.valueAsNumber });
     return input;
   });
-  const refresh = () => inputs.forEach((input, k) => (input.value = number(view.experiment.point.x[view.index(view.states[k])])));
-  return [el(".row.numbers", {}, inputs.map((input, k) => field(view.states[k], input))), refresh];
+  const refresh = () =>
+    inputs.forEach((input, k) => (input.value = number(view.experiment.point.x[view.index(view.states[k])])));
+  return [
+    el(
+      ".row.numbers",
+      {},
+      inputs.map((input, k) => field(view.states[k], input)),
+    ),
+    refresh,
+  ];
 }

@@ -18,14 +18,26 @@ export class Slices {
 
   constructor(view, onchange) {
     this.view = view;
-    this.control = select(view.space.controls.map((one) => one.name), { onchange, ariaLabel: "Control" });
+    this.control = select(
+      view.space.controls.map((one) => one.name),
+      { onchange, ariaLabel: "Control" },
+    );
     const [value, control, trust] = this.#plots.map((plot) => plot.node);
     this.node = el(
       ".tiles",
       {},
       card("", el(".row.head", {}, el("h2", {}, "Value")), value),
       card("", el(".row.head", {}, el("h2", {}, "Control"), this.control), control),
-      card("", el(".row.head", {}, el("h2", {}, "Trust"), Object.keys(STATUSES).map((status) => badge(status))), trust),
+      card(
+        "",
+        el(
+          ".row.head",
+          {},
+          el("h2", {}, "Trust"),
+          Object.keys(STATUSES).map((status) => badge(status)),
+        ),
+        trust,
+      ),
     );
   }
 
@@ -36,7 +48,12 @@ export class Slices {
     // About a third of a second's worth of queries.
     const count = Math.round(Math.min(61, Math.max(12, Math.sqrt(3e5 / (version.verdict?.query_microseconds || 100)))));
     const control = version.u[view.agent * view.space.controls.length + this.control.selectedIndex];
-    const slice = await view.slice(names.map((name) => [name, ...view.range(name)]), count, ["value", "u", "status"], control);
+    const slice = await view.slice(
+      names.map((name) => [name, ...view.range(name)]),
+      count,
+      ["value", "u", "status"],
+      control,
+    );
     const codes = slice.status.map((status) => Object.keys(STATUSES).indexOf(status));
     const trust = View.grid(slice, codes, "status");
     const maps = [
@@ -54,7 +71,13 @@ export class Slices {
       },
     ];
     const [x, y] = names.map((name) => [view.coordinate(name, point.t, point.x)]);
-    const here = { x, y, name: "now", mode: "markers", marker: { size: 9, color: "#fff", line: { color: "#000", width: 2 } } };
+    const here = {
+      x,
+      y,
+      name: "now",
+      mode: "markers",
+      marker: { size: 9, color: "#fff", line: { color: "#000", width: 2 } },
+    };
     for (const [k, plot] of this.#plots.entries()) {
       const [xaxis, yaxis] = names.map((name, a) => axis(name, { range: [slice.axes[a][0], slice.axes[a].at(-1)] }));
       await plot.draw([maps[k], here], { xaxis, yaxis });

@@ -46,7 +46,9 @@ export class View {
   /** It only grows, so that the map stands still while states are dragged about. */
   range(name) {
     if (name === "t") return [0, this.space.horizon ?? (this.experiment.run.t.at(-1) || 1)];
-    const { low, high, periodic, scale } = [...this.space.states, ...this.space.parameters].find((one) => one.name === name);
+    const { low, high, periodic, scale } = [...this.space.states, ...this.space.parameters].find(
+      (one) => one.name === name,
+    );
     if (periodic || scale === undefined) return [low, high];
     const [least, most] = this.#extent(name);
     const room = Math.max(scale, MARGIN * (most - least));
@@ -68,14 +70,25 @@ export class View {
     const holds = ([name, low, high]) => this.#extent(name).every((end) => low <= end && end <= high);
     if (!this.#ranges.get(key)?.every(holds)) {
       const unit = Math.max(...spans.map((span, a) => span / pixels[a]));
-      this.#ranges.set(key, ranges.map(([name, low, high], a) => [name, ...[-1, 1].map((side) => (low + high + side * unit * pixels[a]) / 2)]));
+      this.#ranges.set(
+        key,
+        ranges.map(([name, low, high], a) => [
+          name,
+          ...[-1, 1].map((side) => (low + high + side * unit * pixels[a]) / 2),
+        ]),
+      );
     }
     return this.#ranges.get(key);
   }
 
   /** The fields on a grid through the state at the cursor. Each of `ranges` is an axis's name, low and high. */
   slice(ranges, count, fields, control) {
-    const axes = ranges.map(([name, low, high]) => ({ name: this.experiment.version.x[this.index(name)] ?? name, low, high, count }));
+    const axes = ranges.map(([name, low, high]) => ({
+      name: this.experiment.version.x[this.index(name)] ?? name,
+      low,
+      high,
+      count,
+    }));
     return this.experiment.ask("slice", { ...this.experiment.point, axes, fields, control });
   }
 

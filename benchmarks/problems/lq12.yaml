@@ -1,1 +1,0 @@
-{name: lq, states: [{name: q, size: 6, range: [-3,3]},{name: v, size: 6, range: [-3,3]}], controls: [{name: u, size: 6}], constants: {K: [[-2,1,0,0,0,0],[1,-2,1,0,0,0],[0,1,-2,1,0,0],[0,0,1,-2,1,0],[0,0,0,1,-2,1],[0,0,0,0,1,-2]]}, dynamics: {q: v, v: K@q+u}, running_cost: sum(q^2)+sum(v^2)+sum(u^2), horizon: infinite, start: {low: -1, high: 1}}

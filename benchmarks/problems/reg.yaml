@@ -1,1 +1,0 @@
-{name: reg, states: [{name: q, range: [-2,2]},{name: v, range: [-3,3]}], controls: [{name: f, bounds: [-20,20]}], dynamics: {q: v, v: f}, running_cost: q^2+v^2+f^2, horizon: infinite, discount: 0.5, start: {low: -1, high: 1}}
