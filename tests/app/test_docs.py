@@ -47,7 +47,8 @@ def test_every_link_leads_to_a_page_and_a_heading_and_the_readme_lists_every_pag
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     for page in pages:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            assert (linked := page.parent / (target or page.name)).exists(), (page, target)
+            linked = page.parent / (target or page.name)
+            assert linked.exists(), (page, target)
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text(encoding="utf-8")) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
                 page,

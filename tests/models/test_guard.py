@@ -17,6 +17,24 @@ CRANE = WALL | {
     "horizon": 8,
     "start": {"mean": [-3, 0, 0, 0], "std": [0.5, 0.2, 0.05, 0.1]},
 }
+SPRING = WALL | {"dynamics": {"q": "v", "v": "2*f - 4*q - 0.1*v"}, "horizon": 6, "start": {"mean": 0, "std": 0.15}}
+# Two links that hang, with motors strong enough to whirl them round.
+ARM = CART | {
+    "states": ["a", "b", "v", "w"],
+    "controls": [{"name": "f", "size": 2, "bounds": [-30, 30]}],
+    "let": {
+        "pull": "f[0] + sin(b)*w*(2*v + w) - 25*sin(a) - 10*sin(a + b)",
+        "turn": "f[1] - sin(b)*v^2 - 10*sin(a + b)",
+    },
+    "dynamics": {
+        "a": "v",
+        "b": "w",
+        "v": "(pull - (1 + cos(b))*turn)/(2.3 - cos(b)^2)",
+        "w": "((3.3 + 2*cos(b))*turn - (1 + cos(b))*pull)/(2.3 - cos(b)^2)",
+    },
+    "running_cost": "a^2 + sum(f^2)",
+    "start": {"mean": 0, "std": 0.2},
+}
 PLANTS = {
     "discs and a pair": lambda: example("swap2"),
     "a crowd": lambda: example("swap12"),
@@ -47,6 +65,7 @@ PLANTS = {
         horizon=4,
         start={"mean": [0, 0, 2, 0], "std": [0.2, 0.7, 0.2, 0.2]},
     ),
+    "a spring": lambda: problem(SPRING),
     "a hanging load": lambda: problem(CRANE),
     "a car that cannot stop": lambda: problem(
         states=["x", "y", "h"],
@@ -117,10 +136,19 @@ def test_a_constraint_that_no_control_moves_is_only_reported():
     assert [(answer.u[0, 0], answer.status[0] == INFEASIBLE) for answer in answers] == [(2, False), (2, True)]
 
 
-def test_a_hanging_load_far_from_the_wall_is_left_alone():
-    plant = GuardedPlant(problem(CRANE))
-    x = [-6, 0, 0, 0] + np.random.default_rng(0).uniform(-1, 1, (200, 4)) * [0.5, 1.5, 0.15, 0.4]
-    answers = open_loop_policy(plant, [[1]]).control(cases(0, x), 0.02)
+@pytest.mark.parametrize(
+    ("document", "centre", "reach"),
+    [
+        (CRANE, [-6, 0, 0, 0], [0.5, 1.5, 0.15, 0.4]),
+        (SPRING, [0.8, 0], [0.1, 0.3]),
+        (ARM | {"constraints": ["abs(v) <= 2.5"]}, [0] * 4, [1] * 4),
+        (ARM | {"constraints": ["a <= 1.5"]}, [0] * 4, [1] * 4),
+    ],
+)
+def test_a_plant_that_oscillates_is_left_alone_while_it_is_safe(document, centre, reach):
+    built = problem(document)
+    x = centre + np.random.default_rng(0).uniform(-1, 1, (200, len(reach))) * reach
+    answers = open_loop_policy(GuardedPlant(built), [[1] * len(built.u_names)]).control(cases(0, x), 0.01)
     assert (answers.u == 1).all()
     assert INFEASIBLE not in answers.status
 
@@ -130,8 +158,8 @@ def test_an_obstacle_that_moves_is_guarded_as_one_that_stands():
         built = problem(
             PLANTS["a disc that moves, under force"]().document, constraints=[f"norm(p - [3 + {speed}*t, 0]) >= 1.5"]
         )
-        x = [[-0.4, y, 2 + speed, 0] for y in np.linspace(0, 2, 9)]
+        x = [[0.17, y, 2 + speed, 0] for y in np.linspace(0, 2, 9)]
         return open_loop_policy(GuardedPlant(built), [[2, 0]]).control(cases(0, x), 0.02).u
 
-    assert controls(0)[0, 0] < 0 < controls(0)[-1, 0]
+    assert controls(0)[0, 0] < 1 < controls(0)[-1, 0]
     assert controls(20) == pytest.approx(controls(0), abs=0.05)

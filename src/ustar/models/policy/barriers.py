@@ -5,6 +5,7 @@ braking as hard as the bounds allow. Margins further from the control are first 
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import casadi as ca
@@ -23,6 +24,7 @@ _LEAD_STEPS = 20
 _STAGES = (5, 10, 25, 80, 400)  # the longest of each, in the problem's steps
 _SWING_ANGLE, _SWING_STAGES = np.pi / 3, 12  # of an oscillation in one stage; those that are followed
 _STEP_RATE, _MOST_PARTS = 2.0, 4  # the plant's fastest rate times a Runge-Kutta step; those in such a stage
+_AGREEMENT = 0.25  # of the swings with those in twice the steps
 _DEEPEST = 6  # derivatives between a control and a margin
 
 
@@ -36,16 +38,14 @@ class _Fall(NamedTuple):
     def lasts(self, longest: float, deceleration: ca.SX) -> ca.SX:
         return ca.fmin(ca.fmin(longest, self.left), -ca.fmin(self.rate, 0) / ca.fmax(deceleration, 1e-100))
 
-    def after(self, duration: ca.SX, deceleration: ca.SX) -> "_Fall":
-        change = self.change + duration * (self.rate + deceleration * duration / 2)
-        return _Fall(change, self.rate + deceleration * duration, self.left - duration)
-
     def braked(self, longest: float, deceleration: ca.SX) -> "_Fall":
         """Until it stops, if that is sooner."""
-        duration = self.lasts(longest, _counted(deceleration))
-        found = self.after(duration, _counted(deceleration))
+        duration = self.lasts(longest, deceleration)
+        change = self.change + duration * (self.rate + deceleration * duration / 2)
         # Rounding must not leave a rate, which a stage with no deceleration would follow for all its length.
-        return found._replace(rate=ca.if_else(duration < longest, 0, found.rate))
+        return _Fall(
+            change, ca.if_else(duration < longest, 0, self.rate + deceleration * duration), self.left - duration
+        )
 
 
 def _counted(deceleration: ca.SX) -> ca.SX:
@@ -118,7 +118,7 @@ class Barriers:
             if is_direct and (self._can_halt(rate) or not can_brake):
                 return led, margin
             if can_brake:
-                stopping, fast = self._stopping(led, best)
+                stopping, fast = self._stopping(led, best, is_direct)
                 return led + self._hold * fast + stopping, margin if depth else margin + _BRAKING * stopping
             led += ca.fmax(5 * self._hold, _LEAD_STEPS * self._problem.step) * rate
         return None
@@ -128,7 +128,7 @@ class Barriers:
         unbounded = self._u[np.flatnonzero(self._is_unbounded).tolist()]
         return bool(self._at_idle(rate).is_zero() or ca.depends_on(rate, unbounded) or degree(rate, self._u) > 1)
 
-    def _stopping(self, margin: ca.SX, rate: ca.SX) -> tuple[ca.SX, ca.SX]:
+    def _stopping(self, margin: ca.SX, rate: ca.SX, is_direct: bool) -> tuple[ca.SX, ca.SX]:
         """The change in a margin while its fall is braked, and the rate of that fall.
 
         The manoeuvre is followed in stages, since the braking changes on the way: drag fades, a car
@@ -136,21 +136,21 @@ class Barriers:
         """
         acceleration = self._rate(rate)
         deceleration = self._best(acceleration)
-        braking = ca.substitute(self._flow, self._u, self._hardest(acceleration))
-        rate -= self._jitter(rate, deceleration)
-        fall = _Fall(ca.SX(0), ca.fmin(rate, 0), ca.fmax(self._problem.horizon - self._t, 0))
-        frequency = self._frequency * ca.depends_on(deceleration, self.states)
-        if frequency * _STAGES[-2] * self._problem.step > _SWING_ANGLE:
-            return self._through_swings(fall._replace(rate=rate), deceleration, braking, frequency), fall.rate
+        hardest = self._hardest(acceleration)
+        braking, gently = (ca.substitute(self._flow, self._u, self._idle + share * hardest) for share in (1, _BRAKING))
+        jitter, left = self._jitter(rate, deceleration), ca.fmax(self._problem.horizon - self._t, 0)
+        fall = _Fall(ca.SX(0), ca.fmin(rate - jitter, 0), left)
+        if not is_direct and (swings := self._swings(ca.vertcat(margin, rate, deceleration), gently)):
+            return self._through_swings(swings, jitter, left), fall.rate
         return self._in_stages(fall, deceleration, braking), fall.rate
 
     def _hardest(self, acceleration: ca.SX) -> ca.SX:
-        """The controls that brake most. A bounded one that acts on the jerk, as a steering rate does, helps there."""
+        """The move from idle that brakes most. A bounded control that acts on the jerk, as steering does, helps too."""
         grips = []
         for u, is_unbounded in zip(ca.vertsplit(self._u), self._is_unbounded, strict=True):
             is_late = not (is_unbounded or ca.depends_on(acceleration, u))
             grips.append(ca.gradient(self._rate(acceleration) if is_late else acceleration, u))
-        return self._idle + ca.if_else(self._at_idle(column(grips)) < 0, *self._room)
+        return ca.if_else(self._at_idle(column(grips)) < 0, *self._room)
 
     def _in_stages(self, fall: _Fall, deceleration: ca.SX, braking: ca.SX) -> ca.SX:
         """Ever longer ones, in each of which the weaker end's deceleration is counted on."""
@@ -162,22 +162,47 @@ class Barriers:
             reach = fall.lasts(steps * self._problem.step, now)
             state = state + reach * drift / (1 + reach * damping)
             later, drift, damping = stage(state)
-            fall, now = fall.braked(steps * self._problem.step, ca.fmin(now, later)), later
+            fall, now = fall.braked(steps * self._problem.step, _counted(ca.fmin(now, later))), later
         return fall.change
 
-    def _through_swings(self, fall: _Fall, deceleration: ca.SX, braking: ca.SX, frequency: float) -> ca.SX:
-        """A plant that oscillates, as under a hanging load, would throw a long stage far off, and its margin can fall
-        again after it has stopped. It is followed in short stages for two swings, and then by their mean."""
-        state, h, total, lowest = self._moving, _SWING_ANGLE / frequency, ca.SX(0), ca.SX(0)
-        stage = ca.Function("stage", [state], [braking, deceleration], {"allow_free": True})
-        parts = min(math.ceil(h * self._problem.pace.fastest / _STEP_RATE), _MOST_PARTS)
-        for _ in range(_SWING_STAGES):
-            mean, before = 0, stage(state)[1]
-            for _ in range(parts):
-                state, slowed = runge_kutta(lambda _, at: stage(at), self._t, state, h / parts)
-                mean += slowed / h
+    def _swings(self, motion: ca.SX, braking: ca.SX) -> list[ca.SX]:
+        """A plant that oscillates, as under a hanging load, would throw a long stage far off. For one, this is `motion`
+        at the ends of short stages over two swings. There is none if so much braking sends it tumbling."""
+        problem, frequency = self._problem, self._frequency
+        if frequency * _STAGES[-2] * problem.step < _SWING_ANGLE or not ca.depends_on(motion[-1], self.states):
+            return []
+        flow, observe = (
+            ca.Function("stage", [self._moving], [part], {"allow_free": True}) for part in (braking, motion)
+        )
+        h = _SWING_ANGLE / frequency
+
+        def follow(parts: int) -> list[ca.SX]:
+            states = [self._moving]
+            for _ in range(_SWING_STAGES * parts):
+                states.append(runge_kutta(lambda _, at: (flow(at), 0), self._t, states[-1], h / parts)[0])
+            return [observe(state) for state in states[::parts]]
+
+        parts = min(math.ceil(h * problem.pace.fastest / _STEP_RATE), _MOST_PARTS)
+        swings = follow(parts)
+        coarse, fine = (around_start(problem, ca.hcat(path)[-1, :]) for path in (swings, follow(2 * parts)))
+        return swings if np.abs(coarse - fine).max() < _AGREEMENT * np.median(np.abs(fine).max(axis=2)) else []
+
+    def _through_swings(self, swings: list[ca.SX], jitter: ca.SX, left: ca.SX) -> ca.SX:
+        """The lowest point, since such a margin can fall again after it has stopped. A fall that outlasts the swings
+        goes on under their mean deceleration."""
+        h, lowest = _SWING_ANGLE / self._frequency, ca.SX(0)
+        first, rates = swings[0][0], ca.hcat(swings)[1, :]
+
+        def fall(k: int, rate: ca.SX) -> _Fall:
+            return _Fall(swings[k][0] - first - jitter * k * h, rate - jitter, left - k * h)
+
+        def low_point(fall: _Fall, longest: float, deceleration: ca.SX) -> ca.SX:
+            return ca.if_else(fall.left > 0, fall.braked(longest, deceleration).change, 0)
+
+        for k, (before, after) in enumerate(pairwise(swings)):
             # A deceleration that grows during a stage stops less of the fall than its mean would.
-            mean -= ca.fmax(stage(state)[1] - before, 0) / 6
-            lowest = ca.fmin(lowest, fall.braked(h, mean).change)
-            fall, total = fall.after(ca.fmin(h, fall.left), _counted(mean)), total + mean
-        return ca.fmin(lowest, fall.braked(_STAGES[-1] * self._problem.step, total / _SWING_STAGES).change)
+            deceleration = (after[1] - before[1]) / h - ca.fmax(after[2] - before[2], 0) / 6
+            lowest = ca.fmin(lowest, low_point(fall(k, before[1]), h, deceleration))
+        last = fall(_SWING_STAGES, ca.mmax(rates[_SWING_STAGES // 2 :]))
+        mean = (rates[-1] - rates[0]) / (h * _SWING_STAGES)
+        return ca.fmin(lowest, low_point(last, _STAGES[-1] * self._problem.step, mean))
