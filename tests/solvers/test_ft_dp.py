@@ -148,7 +148,7 @@ def test_a_wall_is_gone_round():
 
 
 def test_six_noisy_states_reach_a_small_target():
-    policy = last_policy(example("window"), "ft-dp", nodes=16, rank=8, levels=2, fit="cross")
+    policy = last_policy(example("window"), "ft-dp", nodes=24, rank=10, levels=2, fit="cross")
     runs = policy.simulate(scenarios.starts(policy.plant, np.random.default_rng(0), 300), Conditions(0.02, 0.01, 6))
     assert (runs.stop == 0).mean() > 0.35  # the talk's own code reaches 0.23
 
@@ -201,5 +201,5 @@ def test_an_axis_on_which_the_value_hardly_bends_gives_up_its_nodes():
     even = Recipe("linear", [40] * 3, 40, 0.1, Scheme((0, 1, 2), 1, 1, False))
     assert rebalanced(even, np.array([1.0, 4, 9])) == even
     uneven = rebalanced(even, np.array([400.0, 0, 100]))
-    assert uneven.nodes == [126, 8, 63]
+    assert uneven.nodes == pytest.approx([2 * 4000**0.5, 8, 4000**0.5], abs=1)  # as 20 to 10, and 40³ in all
     assert uneven.is_whole

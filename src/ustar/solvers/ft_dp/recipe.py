@@ -101,10 +101,10 @@ def rebalanced(recipe: Recipe, bends: Floats) -> Recipe:
     wanted = np.sqrt(bends + 1e-6 * bends.max() + 1e-300)
     if (excess := recipe.nodes / wanted).max() < _LOPSIDED * excess.min():
         return recipe
-    total, fewest = math.prod(recipe.nodes), min(_FEWEST_NODES, *recipe.nodes)
-    for _ in range(len(wanted) ** 2):
-        wanted = (wanted * (total / wanted.prod()) ** (1 / len(wanted))).clip(fewest, _WHOLE_GRIDS[2])
-    nodes = wanted.round().astype(int).tolist()
+    fewest, most = min(_FEWEST_NODES, *recipe.nodes), max(_WHOLE_GRIDS[2], *recipe.nodes)
+    factors = np.geomspace(fewest / wanted.max(), most / wanted.min(), 4000)
+    grids = np.outer(factors, wanted).clip(fewest, most).round()
+    nodes = grids[np.abs(grids.prod(axis=1) - math.prod(recipe.nodes)).argmin()].astype(int).tolist()
     return replace(recipe, nodes=nodes, rank=max(nodes))
 
 
