@@ -25,6 +25,7 @@ _STAGES = (5, 10, 25, 80, 400)  # the longest of each, in the problem's steps
 _SWING_ANGLE, _SWING_STAGES = np.pi / 3, 12  # of an oscillation in one stage; those that are followed
 _STEP_RATE, _MOST_PARTS = 2.0, 4  # the plant's fastest rate times a Runge-Kutta step; those in such a stage
 _AGREEMENT = 0.25  # of the swings with those in twice the steps
+_TRIED = 5  # values of a control that enters a rate oddly
 _DEEPEST = 6  # derivatives between a control and a margin
 
 
@@ -80,7 +81,7 @@ class Barriers:
         self._idle = np.tile(problem.layout.idle_control, sides)
         self._scale = np.tile(control_scale(problem), sides)
         low, high = np.tile([controls.low, controls.high], sides) - self._idle
-        self._is_unbounded = np.isinf(low) & np.isinf(high)
+        self._is_bounded, self._is_unbounded = np.isfinite(high - low), np.isinf(low) & np.isinf(high)
         self._room = np.maximum(low, -1e6 * self._scale), np.minimum(high, 1e6 * self._scale)
         margins = equations.pair_margins if pairwise else equations.margins
         margins = both(margins / margin_scale(problem, margins))
@@ -100,6 +101,18 @@ class Barriers:
         grip = ca.gradient(graph, self._u)
         return self._at_idle(graph + ca.sum1(ca.fmax(grip * self._room[0], grip * self._room[1])))
 
+    def _best_tried(self, graph: ca.SX) -> ca.SX:
+        """The same for any graph, from a few values of each control in turn."""
+        u, best = ca.SX(self._idle), self._at_idle(graph)
+        for k in np.flatnonzero(ca.which_depends(graph, self._u, 1, False)):
+            low, high = (room[k] if self._is_bounded[k] else self._scale[k] * np.sign(room[k]) for room in self._room)
+            for move in np.linspace(low, high, _TRIED):
+                trial = ca.SX(u)
+                trial[k] = self._idle[k] + move
+                found = ca.substitute(graph, self._u, trial)
+                u[k], best = ca.if_else(found > best, trial[k], u[k]), ca.fmax(found, best)
+        return best
+
     def _jitter(self, graph: ca.SX, authority: ca.SX) -> ca.SX:
         """How far noise may carry a graph: within one hold, and against a push back at `authority`."""
         variance = ca.sumsqr(ca.gradient(graph, self.states) * self._noise)
@@ -112,7 +125,8 @@ class Barriers:
         led = margin - BUFFER
         for depth in range(_DEEPEST):
             rate = self._rate(led)
-            best, is_direct = self._best(rate), ca.depends_on(rate, self._u)
+            is_direct = ca.depends_on(rate, self._u)
+            best = self._best(rate) if degree(rate, self._u) <= 1 else self._best_tried(rate)
             led -= self._jitter(led, best if is_direct else ca.SX(0))
             can_brake = ca.depends_on(self._rate(best), self._u)
             if is_direct and (self._can_halt(rate) or not can_brake):
@@ -124,9 +138,9 @@ class Barriers:
         return None
 
     def _can_halt(self, rate: ca.SX) -> bool:
-        """Whether a control stops the fall at once, wherever the state is. One that enters oddly is taken to."""
+        """Whether a control stops the fall at once, wherever the state is."""
         unbounded = self._u[np.flatnonzero(self._is_unbounded).tolist()]
-        return bool(self._at_idle(rate).is_zero() or ca.depends_on(rate, unbounded) or degree(rate, self._u) > 1)
+        return bool(self._at_idle(rate).is_zero() or ca.depends_on(rate, unbounded))
 
     def _stopping(self, margin: ca.SX, rate: ca.SX, is_direct: bool) -> tuple[ca.SX, ca.SX]:
         """The change in a margin while its fall is braked, and the rate of that fall.
@@ -184,7 +198,10 @@ class Barriers:
 
         parts = min(math.ceil(h * problem.pace.fastest / _STEP_RATE), _MOST_PARTS)
         swings = follow(parts)
-        coarse, fine = (around_start(problem, ca.hcat(path)[-1, :]) for path in (swings, follow(2 * parts)))
+        coarse, fine = (
+            around_start(problem, ca.substitute(ca.hcat(path)[-1, :], self._hold, problem.hold))
+            for path in (swings, follow(2 * parts))
+        )
         return swings if np.abs(coarse - fine).max() < _AGREEMENT * np.median(np.abs(fine).max(axis=2)) else []
 
     def _through_swings(self, swings: list[ca.SX], jitter: ca.SX, left: ca.SX) -> ca.SX:
