@@ -55,6 +55,39 @@ EVERY_FUNCTION = (
     " + where(q > 0 and v <= 0 or not f == 1, sqrt(abs(q)), 2*v) + where(q > 9, sqrt(q - 9), q != v)"
 )
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
+# Two plants that must tilt before they can brake.
+BEAM = {
+    "name": "beam",
+    "states": ["r", "v", "angle", "rate"],
+    "controls": [{"name": "torque", "bounds": [-1.5, 1.5]}],
+    "dynamics": {
+        "r": "v",
+        "v": "5/7*(r*rate^2 - 9.8*sin(angle))",
+        "angle": "rate",
+        "rate": "(torque - 0.2*r*v*rate - r*cos(angle))/(0.05 + 0.1*r^2)",
+    },
+    "running_cost": "20*(r - 0.3)^2 + torque^2",
+    "constraints": ["-0.5 <= r <= 0.5"],
+    "horizon": 2,
+    "start": {"mean": 0, "std": [0.1, 0.05, 0.02, 0.05]},
+}
+DRONE = {
+    "name": "drone",
+    "states": ["x", "z", "pitch", "vx", "vz", "rate"],
+    "controls": [{"name": "f", "size": 2, "bounds": [0, 10]}],
+    "dynamics": {
+        "x": "vx",
+        "z": "vz",
+        "pitch": "rate",
+        "vx": "-sum(f)*sin(pitch)",
+        "vz": "sum(f)*cos(pitch) - 9.8",
+        "rate": "15*(f[1] - f[0])",
+    },
+    "running_cost": "x^2 + z^2 + sum(f^2)",
+    "constraints": ["-2 <= x <= 2", "z >= 0"],
+    "horizon": 2,
+    "start": {"mean": [0, 1.5, 0, 0, 0, 0], "std": [0.3, 0.3, 0.1, 0.3, 0.3, 0.3]},
+}
 
 
 def problem(base=SLIDER, **changes):

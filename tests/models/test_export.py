@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.app.backends import program
-from tests.helpers import CART, EVERY_FUNCTION, FLEET, SLIDER, cases, example, last_policy, problem, set_up
+from tests.helpers import BEAM, CART, EVERY_FUNCTION, FLEET, SLIDER, cases, example, last_policy, problem, set_up
 from ustar.models.compiled.kernel import kernel
 from ustar.models.compiled.native import Code
 from ustar.models.export.files import export_c, prefix_for
@@ -32,6 +32,7 @@ PENDULUM = {
     "start": {"mean": 0, "std": 0.5},
 }
 POLICIES = {
+    "a parked barrier": lambda: last_policy(problem(BEAM, constraints=["r <= 0.1"]), "lqr"),
     "riccati": lambda: last_policy(example("springs"), "lqr"),
     "plan with a wall": lambda: last_policy(problem(WALLED), "ilqr"),
     "neural with parameters": lambda: set_up(example("docking"), width=12).policy(),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import CART, SLIDER, cases, example, open_loop_policy, problem
+from tests.helpers import BEAM, CART, DRONE, SLIDER, cases, example, open_loop_policy, problem
 from ustar.models.policy.controller import INFEASIBLE
 from ustar.models.policy.policy import GuardedPlant
 from ustar.models.scales import control_scale
@@ -67,6 +67,19 @@ PLANTS = {
     ),
     "a spring": lambda: problem(SPRING),
     "a hanging load": lambda: problem(CRANE),
+    "a ball on a beam": lambda: problem(BEAM),
+    "a drone between walls": lambda: problem(DRONE),
+    "a heater that warms either way": lambda: problem(
+        controls=[{"name": "u", "bounds": [0, 3]}],
+        states=["x", "core"],
+        dynamics={"x": "0.2*u^2 + core - x", "core": "u^2 - core"},
+        constraints=["x <= 2"],
+        horizon=6,
+        start={"mean": 0, "std": 0.1},
+    ),
+    "a spring behind a lag": lambda: problem(
+        SPRING, states=["q", "v", "a"], dynamics={"q": "v", "v": "2*a - 4*sin(q)", "a": "5*(f - a)"}
+    ),
     "a car that cannot stop": lambda: problem(
         states=["x", "y", "h"],
         controls=[{"name": "s", "bounds": [0.3, 2]}, {"name": "u", "bounds": [-3, 3]}],

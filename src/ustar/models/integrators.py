@@ -14,6 +14,12 @@ def euler(rates: Rates[State], t: Any, x: State, h: Any) -> tuple[State, Any]:
     return x + h * drift, h * cost
 
 
+def midpoint(rates: Rates[State], t: Any, x: State, h: Any) -> tuple[State, Any]:
+    """As `euler`, with the rates half way."""
+    drift, cost = rates(t + h / 2, euler(rates, t, x, h / 2)[0])
+    return x + h * drift, h * cost
+
+
 def runge_kutta(rates: Rates[State], t: Any, x: State, h: Any) -> tuple[State, Any]:
     """As `euler`, by the classical method of order four."""
     k1, c1 = rates(t, x)

@@ -1,10 +1,12 @@
 """For each constraint, the margin that would be left if the plant began to turn back now.
 
 Where the control can stop a margin's fall at once, that is the margin itself. Otherwise it is the margin after
-braking as hard as the bounds allow. Margins further from the control are first led by their rates.
+braking as hard as the bounds allow. If some margin is further from the control, all share the path of `parking`
+or, for a plant that cannot be parked, it is first led by its rates.
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ import numpy as np
 
 from ustar.models.compiled.program import degree
 from ustar.models.integrators import runge_kutta
+from ustar.models.policy.parking import Parking
 from ustar.models.problem import Problem
 from ustar.models.problem.equations import column
 from ustar.models.scales import around_start, control_scale, margin_scale
@@ -25,6 +28,7 @@ _STAGES = (5, 10, 25, 80, 400)  # the longest of each, in the problem's steps
 _SWING_ANGLE, _SWING_STAGES = np.pi / 3, 12  # of an oscillation in one stage; those that are followed
 _STEP_RATE, _MOST_PARTS = 2.0, 4  # the plant's fastest rate times a Runge-Kutta step; those in such a stage
 _AGREEMENT = 0.25  # of the swings with those in twice the steps
+_MISFIT = 0.065  # the most that a parabola misses a cubic by, over their third difference
 _TRIED = 5  # values of a control that enters a rate oddly
 _DEEPEST = 6  # derivatives between a control and a margin
 
@@ -64,7 +68,7 @@ def _frequency(problem: Problem) -> float:
 class Barriers:
     """Graphs in state scales, for one agent or, if `pairwise`, for both orders of a pair."""
 
-    def __init__(self, problem: Problem, hold: ca.SX, pairwise: bool) -> None:
+    def __init__(self, problem: Problem, hold: ca.SX, pairwise: bool, parking: Parking | None) -> None:
         equations, controls = problem.equations, problem.layout.controls
         symbols, sides = equations.symbols, 2 if pairwise else 1
         self._problem, self._hold, self._t = problem, hold, symbols.t
@@ -85,7 +89,10 @@ class Barriers:
         self._room = np.maximum(low, -1e6 * self._scale), np.minimum(high, 1e6 * self._scale)
         margins = equations.pair_margins if pairwise else equations.margins
         margins = both(margins / margin_scale(problem, margins))
-        found = [pair for margin in ca.vertsplit(margins) if (pair := self._barrier(margin))]
+        each, remote = ca.vertsplit(margins), both(symbols.x[parking.remote if parking else []])
+        found = [pair for margin in each if not ca.depends_on(margin, remote) and (pair := self._barrier(margin))]
+        if parking and (parked := [margin for margin in each if ca.depends_on(margin, self.states)]):
+            found.append(self._parked(column(parked), parking, both))
         # What the projection keeps positive, and what is negative only when a breach cannot be avoided.
         self.cautious = column([self._at_idle(pair[0]) for pair in found])
         self.hopeful = column([self._at_idle(pair[1]) for pair in found])
@@ -136,6 +143,27 @@ class Barriers:
                 return led + self._hold * fast + stopping, margin if depth else margin + _BRAKING * stopping
             led += ca.fmax(5 * self._hold, _LEAD_STEPS * self._problem.step) * rate
         return None
+
+    def _parked(self, margins: ca.SX, parking: Parking, both: Callable[[ca.SX], ca.SX]) -> tuple[ca.SX, ca.SX]:
+        """The least of the margins on the way to rest, with a parabola through every three in a row."""
+        slopes = np.median(np.abs(around_start(self._problem, ca.jacobian(margins, self.states))), axis=0)
+        slopes = slopes.reshape(len(slopes), -1, len(parking.reserve))  # (margins, sides, states)
+        at = ca.Function("margins", [self._t, self.states], [margins], {"allow_free": True})
+        reserves, jitters = ca.DM(slopes @ parking.reserve), _DEVIATIONS * parking.spreads @ slopes.sum(axis=1).T
+        path = [
+            at(self._t + ahead, both(state)) - reserves @ both(effort) - jitter
+            for ahead, state, effort, jitter in zip(
+                parking.times, parking.states, parking.efforts, jitters, strict=True
+            )
+        ]
+        lowest = margins
+        for k, ahead in enumerate(parking.times[:-2]):
+            before, middle, after, beyond = [*path, path[-1]][k : k + 4]
+            slope, bend = (after - before) / 2, after - 2 * middle + before
+            turn = ca.if_else(ca.fabs(slope) < bend, -slope / bend, -ca.sign(slope))
+            low = middle + turn * (slope + turn * bend / 2) - _MISFIT * ca.fabs(beyond - before - 3 * (after - middle))
+            lowest = ca.if_else(self._t + ahead < self._problem.horizon, ca.fmin(lowest, low), lowest)
+        return ca.mmin(lowest) - BUFFER, ca.mmin(margins)
 
     def _can_halt(self, rate: ca.SX) -> bool:
         """Whether a control stops the fall at once, wherever the state is."""

@@ -17,10 +17,12 @@ from ustar.models.compiled.native import Code
 from ustar.models.integrators import runge_kutta
 from ustar.models.plant import Plant
 from ustar.models.policy.barriers import BUFFER, Barriers
+from ustar.models.policy.parking import plan_parking
 from ustar.models.problem import Problem
 from ustar.models.scales import around_start, control_scale
 
 _RETREATS, _ROUNDS, _SWEEPS, _MOST_CHECKS = 6, 12, 100, 32
+_BLENDS = 3  # rounds of cuts, and then steps towards the control that parks, where there is one
 _GLANCE = 0.1
 _DOUBT = 0.01  # in state scales
 _CROWD, _FAR = 16, 12.0  # past this many agents, pairs this many of the fastest one's moves from a breach go unchecked
@@ -42,6 +44,7 @@ class Check(NamedTuple):
 
 class Guard(NamedTuple):
     advance: int  # (t, x, u, parameters, constants, dx/du, h) to the next x and dx/du; 0 if nothing is guarded
+    park: int  # (t, x, parameters, constants) to the control that parks; 0 if no barrier follows one
     own: Check
     pair: Check
     step: float
@@ -56,17 +59,18 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
     layout, equations = problem.layout, problem.equations
     agents, n, m = layout.agents, layout.states.size, layout.controls.size
     t, x, u, parameters, constants, other_x, other_constants = equations.symbols
-    hold = ca.SX.sym("hold")
+    hold, parking = ca.SX.sym("hold"), plan_parking(problem)
 
     def check(margins: ca.SX, pairwise: bool) -> Check:
         if not margins.numel() or (pairwise and agents == 1):
             return Check(0, 0, 0, 0)
-        barriers = Barriers(problem, hold, pairwise)
+        barriers = Barriers(problem, hold, pairwise, parking)
         arguments = [t, x, parameters, constants, other_x, other_constants, hold]
         values = code.add(arguments, [barriers.cautious, ca.mmin(ca.vertcat(ca.inf, barriers.hopeful))], True)
         slopes = ca.jacobian(barriers.cautious, ca.vertcat(x, other_x))
         steepness = ca.fmax(ca.sqrt(slopes**2 @ np.tile(problem.state_scale, 2) ** 2), 1)
-        reach = code.add(arguments, [ca.mmin(ca.vertcat(ca.inf, barriers.cautious / steepness))], True)
+        nearest = ca.mmin(ca.vertcat(ca.inf, barriers.cautious / steepness))
+        reach = code.add(arguments, [nearest], True) if pairwise and agents > _CROWD else 0
         return Check(barriers.cautious.numel(), values, code.add(arguments, [slopes], True), reach)
 
     given = [v.values for v in layout.controls.variables for _ in range(v.size)]
@@ -76,7 +80,7 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
             row[:] = np.pad(values, (0, len(row) - len(values)), "edge")
     own, pair = check(equations.margins, False), check(equations.pair_margins, True)
     if not own.barriers + pair.barriers:
-        return Guard(0, own, pair, problem.step, 0, problem.state_scale, np.ones(m), sets, 0)
+        return Guard(0, 0, own, pair, problem.step, 0, problem.state_scale, np.ones(m), sets, 0)
     rates = ca.Function("rates", equations.symbols.own, [equations.dynamics, 0])
     after, _ = runge_kutta(lambda at, state: rates(at, state, u, parameters, constants), t, x, hold)
     effect = ca.SX.sym("effect", n * m)
@@ -85,6 +89,7 @@ def compile_guard(problem: Problem, code: Code) -> Guard:
     capacity = 32 + 16 * agents + 4 * own.barriers
     return Guard(
         code.add([*equations.symbols.own, effect, hold], [after, onward], True),
+        code.add([t, x, parameters, constants], [parking.control]) if parking else 0,
         own,
         pair,
         problem.step,
@@ -125,17 +130,17 @@ def project(
         count = fresh = 0
         settled = False
         for attempt in range(_ROUNDS + 1):
-            more, hope = _predict(
+            more, hope, _ = _predict(
                 guard, plant, t, x, parameters, hold, u, cuts, count, 0.1 if attempt else 0.0, retreat == 1, work
             )
-            if more == count or attempt == _ROUNDS:
+            if more == count or attempt == (_BLENDS if guard.park else _ROUNDS):
                 settled = more == count < guard.capacity
                 break
             fresh, count = count, more
             if not _solve(guard, plant, bounds, cuts, count, unclipped, u):
                 settled = True
                 break
-        if settled or hope >= 0 or retreat == _RETREATS:
+        if settled or hope >= 0 or retreat == _RETREATS or guard.park:
             break
         # Cuts taken inside an obstacle with corners can point through its far side, so first take them from outside.
         # If the control is too violent for any to hold, as in a crowd, the agents in the last ones go more gently.
@@ -147,6 +152,24 @@ def project(
                 unclipped[place] = idle + (u[place] - idle) * (0.2 if retreat < 3 else 0.0)
         for i in range(size):
             u[i] = unclipped[i] if retreat < _RETREATS - 1 else bounds[2, i % m]
+    if count and guard.park:
+        # Such barriers bend too much for cuts to be sure, but parking keeps them all: go towards it until they hold.
+        parked, projected, least = wanted, unclipped, math.inf
+        copy(u, parked, size)
+        copy(u, projected, size)
+        for cut in range(2 * count):
+            i = int(cuts[cut // 2 * (_HEAD + 2 * m) + cut % 2])
+            call(guard.park, (t, x[i * plant.states :], parameters, plant.constants[i], parked[i * m :]))
+        for turn in range(_BLENDS + 1):
+            trial = parked if turn == _BLENDS else projected
+            _, found, lack = _predict(guard, plant, t, x, parameters, hold, trial, cuts, 0, 0.1, False, work)
+            if lack < least:
+                least, hope = lack, found
+                copy(trial, u, size)
+            if not lack > 0:
+                break
+            for i in range(size):
+                projected[i] = (projected[i] + parked[i]) / 2
     if (count or retreat) and guard.sets.shape[1]:
         # A control from a finite set goes on to the next value or, if only that keeps the constraints, back.
         copy(u, unclipped, size)
@@ -206,16 +229,17 @@ def _predict(
     slack: float,
     from_outside: bool,
     work: Floats,
-) -> tuple[int, float]:
-    """Follow u over the hold, and cut where it first fails. Returns the count of cuts and the least hope.
+) -> tuple[int, float, float]:
+    """Follow u over the hold, and cut where it first fails.
 
+    Returns the count of cuts, the least hope and the worst shortfall per hold.
     `work` begins with the list of `_watch`, which is kept from call to call.
     """
     n, m, agents = plant.states, plant.controls, plant.agents
     watched, work = work, work[agents * (agents + 1) + 3 :]
     y, effects, work = work, work[agents * n :], work[agents * n * (m + 1) :]
     checks = hold / guard.step - 1e-6
-    for i in range(agents):
+    for i in range(0 if guard.park else agents):  # parking's own steps look between the checks
         call(plant.rates, (t, x[i * n :], u[i * m :], parameters, plant.constants[i], y, work))
         for a in range(n):
             checks = max(checks, abs(y[a]) * hold / (_STRIDE * guard.state_scale[a]))
@@ -224,7 +248,7 @@ def _predict(
         _watch(guard, plant, t, x, parameters, hold, checks * _STRIDE, watched)
     copy(x, y, agents * n)
     fill(effects, 0.0, agents * n * m)
-    passed, hope, before = 0.0, math.inf, count
+    passed, hope, lack, before = 0.0, math.inf, 0.0, count
     for step in range(steps + 1):
         # The first check comes almost at once, so that a path cannot cut across a convex obstacle between checks.
         share = (step if step else _GLANCE) / steps
@@ -247,6 +271,7 @@ def _predict(
                 shortfall = now[r] * (1 - share / 2) - then[r] if now[r] > -BUFFER or step else 0.0
                 if not shortfall > slack * (abs(now[r]) + BUFFER) * share or count == guard.capacity:
                     continue
+                lack = max(lack, shortfall / share)
                 if not known:
                     at, where = (t, x) if from_outside else (later, y)
                     call(check.slopes, (at, where[i * n :], parameters, ours, where[j * n :], theirs, hold, slopes))
@@ -260,7 +285,7 @@ def _predict(
                 count += 1
         if count > before and hope < 0 and step:
             break
-    return count, hope
+    return count, hope, lack
 
 
 @kernel
