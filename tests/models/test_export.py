@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.app.backends import program
-from tests.helpers import BEAM, CART, EVERY_FUNCTION, FLEET, SLIDER, cases, example, last_policy, problem, set_up
+from tests.helpers import CART, EVERY_FUNCTION, FLEET, SLIDER, cases, example, last_policy, problem, set_up
 from ustar.models.compiled.kernel import kernel
 from ustar.models.compiled.native import Code
 from ustar.models.export.files import export_c, prefix_for
@@ -18,6 +18,11 @@ from ustar.models.simulation import Cases
 
 STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wcast-qual", "-Wvla", "-Werror"]
 WALLED = CART | {"controls": [{"name": "f", "bounds": [-2, 2]}], "constraints": ["q <= -0.2"]}
+JERK = {
+    "states": ["q", "v", "a"],
+    "dynamics": {"q": "v", "v": "a", "a": "f"},
+    "start": {"mean": [-1, 0, 0], "std": 0.3},
+}
 PENDULUM = {
     "states": [
         {"name": "a", "range": ["-pi", "pi"], "periodic": True},
@@ -32,7 +37,7 @@ PENDULUM = {
     "start": {"mean": 0, "std": 0.5},
 }
 POLICIES = {
-    "a parked barrier": lambda: last_policy(problem(BEAM, constraints=["r <= 0.1"]), "lqr"),
+    "a parked barrier": lambda: last_policy(problem(WALLED, **JERK), "lqr"),
     "riccati": lambda: last_policy(example("springs"), "lqr"),
     "plan with a wall": lambda: last_policy(problem(WALLED), "ilqr"),
     "neural with parameters": lambda: set_up(example("docking"), width=12).policy(),

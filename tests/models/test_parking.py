@@ -42,6 +42,13 @@ def test_the_plant_comes_to_rest_where_the_path_says(build, state, places):
     "built",
     [
         lambda: problem(CART, constraints=["q <= 1"]),
+        lambda: problem(
+            CART,
+            states=["q", "v", "a"],
+            dynamics={"q": "v", "v": "a", "a": "5*(f - a)"},
+            constraints=["q <= 1"],
+            start={"mean": 0, "std": 0.2},
+        ),
         lambda: problem(DRONE, constraints=["abs(pitch) <= 1"]),
         lambda: problem(DRONE, controls=[{"name": "f", "size": 2, "bounds": [0, 4]}]),
         lambda: problem(BEAM, controls=[{"name": "torque", "values": [-1, 0, 1]}]),

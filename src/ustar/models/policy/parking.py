@@ -61,20 +61,34 @@ class Parking(NamedTuple):
 
 
 def plan_parking(problem: Problem) -> Parking | None:
-    """None unless some constraint is three derivatives from every control, and such a feedback exists."""
+    """None unless the plant must tilt to brake for some constraint, and such a feedback exists."""
     equations, symbols = problem.equations, problem.equations.symbols
     margins = ca.vertcat(equations.margins, equations.pair_margins, symbols.swapped(equations.pair_margins))
     watched = np.array(ca.which_depends(margins, symbols.x, 1, False))
     if not watched.any() or any(variable.values is not None for variable in problem.layout.controls.variables):
         return None
     for rest in rests(problem, watched):
-        if rest.depths[watched[rest.kept]].max() < 3:
+        if not _must_tilt(problem, rest, watched):
             continue
         loop = _Loop(problem, rest)
         if tunings := [tuning for pace in _PACES / problem.hold if (tuning := loop.tune(pace))]:
             room = max(float(np.median(around_start(problem, margins / margin_scale(problem, margins)))), 2.0)
             return loop.follow(max(tunings, key=lambda tuning: tuning.fastest(room)))
     return None
+
+
+def _must_tilt(problem: Problem, rest: Rest, watched: Floats) -> bool:
+    """Whether a watched state is three derivatives or more from the controls, and not just by an actuator's lag.
+
+    Behind a lag, a fixed control soon brakes steadily, and counting on that is less cautious than parking.
+    """
+    dynamics, symbols, depths = problem.equations.dynamics, problem.equations.symbols, rest.depths
+    if not (is_far := (depths > 2) & (watched[rest.kept] > 0)).any():
+        return False
+    rates = dynamics[np.array(rest.kept)[is_far].tolist()]
+    # A grip that vanishes at rest, as a thrust's does sideways, would be mistaken for one that can brake.
+    is_misleading = ca.depends_on(ca.vertcat(rates, ca.jtimes(rates, symbols.x, dynamics)), symbols.u)
+    return bool(is_misleading or depths[is_far].max() > 3 or (rest.a.diagonal()[depths == 1] >= 0).any())
 
 
 class _Loop:

@@ -14,6 +14,7 @@
 typedef struct { double part0; double part1; } double_and_double;
 typedef struct { double part0; long part1; } double_and_long;
 typedef struct { long part0; double part1; } long_and_double;
+typedef struct { long part0; double part1; double part2; } long_and_double_and_double;
 
 $helpers
 
