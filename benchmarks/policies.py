@@ -15,7 +15,7 @@ from ustar.models.policy.controller import TRUSTED
 from ustar.solvers.outcomes import NEGLIGIBLE
 
 EXAMPLES = ("corridor", "swap2", "swap12", "quadcopter", "swarm50", "docking", "pendulum", "van_der_pol")
-OTHERS = ("reactor", "attitude", "swing_up", "wall", "wheeled", "two_wells")
+OTHERS = ("reactor", "attitude", "swing_up", "wall", "wheeled", "two_wells", "ball_and_beam", "drone")
 
 
 def check(policy):

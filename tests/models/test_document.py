@@ -43,6 +43,7 @@ def test_a_repeated_key_is_named(text):
         ("a: &x [*x]", "no finished anchor"),
         ("a: 1\n---\nb: 2", "second document"),
         ("a:\n\tb: 1", "a tab"),
+        ("```yaml\na: 1\n```", "Markdown fence"),
         ("? [a]\n: 1", "plain text"),
         ("name: caf\xe9 noir".encode("cp1252"), "UTF-8"),
         ('{"a": "\\ud800"}', "surrogate"),

@@ -112,6 +112,8 @@ def _read_yaml(raw: bytes) -> Any:
         detail = f"{error.problem} {error.context or ''}".strip()
         if b"\t" in raw or "\N{NO-BREAK SPACE}".encode() in raw:
             detail += "; the file has a tab or a no-break space, and YAML is laid out with plain spaces only"
+        if b"```" in raw:
+            detail += "; the file has a Markdown fence (```), which is no part of YAML"
         raise _syntax_error(error.problem_mark, detail) from None
     except yaml.reader.ReaderError as error:
         raise InputError.at("", f"byte {error.position}: {error.reason}; expected UTF-8 text") from None
