@@ -30,7 +30,7 @@ _TEMPLATES = {
     **{getattr(ca, f"OP_{name.upper()}"): name + "({a})" for name in _NAMED},
     **{getattr(ca, f"OP_{name.upper()}"): name + "({a}, {b})" for name in ("atan2", "pow", "fmin", "fmax")},
 }
-_DERIVATIVE_TEMPLATES = _TEMPLATES | {
+DERIVATIVE_TEMPLATES = _TEMPLATES | {
     ca.OP_MUL: "{a} != 0 && {b} != 0 ? {a} * {b} : 0.0",
     ca.OP_DIV: "{a} != 0 ? {a} / {b} : 0.0",
 }
@@ -50,7 +50,7 @@ def definition(name: str, program: Program) -> str:
             written[reads[0]] += 1
         else:
             a, b = held[reads[0]], held[reads[-1]]
-            templates = _DERIVATIVE_TEMPLATES if program.is_derivative and {a[0], b[0]} <= {"r", "i"} else _TEMPLATES
+            templates = DERIVATIVE_TEMPLATES if program.is_derivative and {a[0], b[0]} <= {"r", "i"} else _TEMPLATES
             lines.append(f"r{register} = {templates[operation].format(a=a, b=b)};")
             held[register] = f"r{register}"
             registers.add(register)

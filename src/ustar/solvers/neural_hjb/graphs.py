@@ -1,6 +1,6 @@
 """CasADi graphs as differentiable torch operations.
 
-CasADi derives the reverse pass. Each pass is one call of machine code on the CPU, and fused kernels on a GPU.
+CasADi derives the reverse pass. Each pass is one call of machine code on the CPU, and one kernel on a GPU.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ustar.models.compiled.native import Native
 from ustar.models.compiled.program import flatten
-from ustar.solvers.neural_hjb.fused import as_module
+from ustar.solvers.neural_hjb.cuda_kernel import CudaKernel
 
 
 class Pass:
@@ -22,26 +22,23 @@ class Pass:
 
     def __init__(self, arguments: Sequence[ca.SX], results: Sequence[ca.SX]) -> None:
         self.program = flatten(arguments, results, is_derivative=True)
-        self._fused: Callable[..., list[Tensor]] | None = None
 
     @cached_property
     def _native(self) -> Native:
         return Native(self.program)
 
+    @cached_property
+    def _kernel(self) -> CudaKernel:
+        return CudaKernel(self.program, torch.device("cuda"))
+
     def __call__(self, *arguments: Tensor) -> list[Tensor]:
         first = arguments[0]
-        if not first.is_cpu:
-            if self._fused is None:
-                module = as_module(self.program)
-                self._fused = torch.compile(module, fullgraph=True, dynamic=False) if first.is_cuda else module
-            with torch.no_grad():
-                return self._fused(*(a.detach().clone(memory_format=torch.contiguous_format) for a in arguments))
-        results = [torch.empty(len(first), size, dtype=torch.float64) for size in self.program.result_sizes]
+        results = [first.new_empty(len(first), size) for size in self.program.result_sizes]
         tensors = [a if a.stride(1) == 1 else a.contiguous() for a in arguments] + results
         places: list[int] = []
         for tensor in tensors:
             places += (tensor.data_ptr(), 8 * tensor.stride(0) if tensor.shape[0] > 1 else 0)
-        self._native.run(len(first), places)
+        (self._native if first.is_cpu else self._kernel).run(len(first), places)
         return results
 
 

@@ -1,5 +1,6 @@
 """A function of tensors that a GPU records once as a CUDA graph, and then repeats in one launch."""
 
+import gc
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -36,6 +37,7 @@ class Replayed:
             for _ in range(_REHEARSALS):
                 self._function(*self._arguments)
         torch.cuda.current_stream().wait_stream(stream)
+        gc.collect()  # an earlier job's graph that was freed during the recording would spoil it
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             self._results = self._function(*self._arguments)
