@@ -10,6 +10,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import casadi as ca
@@ -18,7 +19,7 @@ import numpy as np
 
 from ustar.models.arrays import Floats
 from ustar.models.compiled import objects
-from ustar.models.compiled.program import Program, flatten
+from ustar.models.compiled.program import Instruction, Program, flatten
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -26,7 +27,9 @@ llvm.initialize_native_asmprinter()
 _TRIPLE, _CPU, _FEATURES = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 _COMPILER = f"{llvm.llvm_version_info} {_TRIPLE} {_CPU} {_FEATURES}"
 _OPTIMISE_UP_TO = 30_000  # instructions; past this, optimising takes seconds
-_BLOCK = 500  # LLVM's scheduler is quadratic in the length of a basic block
+# Instructions in a basic block, and its end, by whether the code is optimised. LLVM's scheduler is slow on long blocks,
+# and its order spills more than CasADi's. The optimiser would join blocks that end in a plain `br`.
+_BLOCKS = {False: (500, "br label %{}"), True: (6, 'callbr void asm sideeffect "", ""() to label %{} []')}
 
 _SELECT = "{r} = select i1 {r}c, double"
 _TRUTH = "{r} = uitofp i1 {r}c to double"
@@ -104,10 +107,11 @@ class Native:
     def __init__(self, program: Program) -> None:
         self.argument_sizes, self.result_sizes = program.argument_sizes, program.result_sizes
         self.operations = len(program.instructions)
-        text = _module(program)
+        optimised = self.operations <= _OPTIMISE_UP_TO
+        text = _module(program, optimised)
         key = hashlib.sha256(f"{_COMPILER} {text}".encode()).hexdigest()
         if not (slot := _slot(key)):
-            slot.append(_Engine(key, text, self.operations <= _OPTIMISE_UP_TO))
+            slot.append(_Engine(key, text, optimised))
         self._engine = slot[0]
         self.address, self._rows = self._engine.one, self._engine.rows
 
@@ -160,11 +164,11 @@ class Code:
         return sum(self.function(address).operations for address in addresses if address)
 
 
-def _module(program: Program) -> str:
+def _module(program: Program, optimised: bool) -> str:
     count = len(program.argument_sizes) + len(program.result_sizes)
     declarations = {"declare double @llvm.copysign.f64(double, double)"}
     declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-    body = list(_body(program, declarations))
+    body = list(_body(program, declarations, *_BLOCKS[optimised]))
     parameters = ", ".join(f"ptr %p{k}" for k in range(count))
     places = [
         f"%a{k} = getelementptr i64, ptr %places, i64 {2 * k}\n%b{k} = load ptr, ptr %a{k}, align 1\n"
@@ -187,7 +191,19 @@ def _module(program: Program) -> str:
     )
 
 
-def _body(program: Program, declarations: set[str]) -> Iterator[str]:
+def _storing_early(program: Program) -> Iterator[Instruction]:
+    """Each output straight after its value: thousands that wait, as in a Hessian, are slow to compile."""
+    groups: list[list[Instruction]] = []
+    latest: dict[int, list[Instruction]] = {}
+    for instruction in program.instructions:
+        if instruction.operation != ca.OP_OUTPUT:
+            groups.append([])
+            latest[instruction.register] = groups[-1]
+        latest[instruction.register].append(instruction)
+    return chain.from_iterable(groups)
+
+
+def _body(program: Program, declarations: set[str], block: int, jump: str) -> Iterator[str]:
     first_result = len(program.argument_sizes)
     unwritten = list(program.result_sizes)
     for instruction in program.instructions:
@@ -198,10 +214,10 @@ def _body(program: Program, declarations: set[str]) -> Iterator[str]:
             yield f"call void @llvm.memset.p0.i64(ptr %p{first_result + k}, i8 0, i64 {8 * size}, i1 false)"
     templates = _DERIVATIVE_TEMPLATES if program.is_derivative else _TEMPLATES
     held: dict[int, str] = {}
-    for k, (operation, register, reads, constant) in enumerate(program.instructions):
+    for k, (operation, register, reads, constant) in enumerate(_storing_early(program)):
         name = f"%v{k}"
-        if k % _BLOCK == _BLOCK - 1:
-            yield f"br label %block{k}\nblock{k}:"
+        if k % block == block - 1:
+            yield jump.format(f"block{k}") + f"\nblock{k}:"
         if operation == ca.OP_OUTPUT:
             yield f"{name} = getelementptr double, ptr %p{first_result + reads[0]}, i64 {reads[1]}"
             yield f"store double {held[register]}, ptr {name}"
