@@ -122,7 +122,7 @@ def following():
         time.sleep(10)  # the second process's start
         with ThreadPoolExecutor(16) as threads:
             callers = [Client(str(client.url), KEY) for _ in range(16)]
-            list(threads.map(Client.wait_until_ready, callers))
+            list(threads.map(lambda caller: caller.wait_until_ready(), callers))
         for file, x in [*zip(files, states, strict=True)] * 4:
             version = client.upload("moving", file)["version"]
             client.promote(f"moving@{version}", force=True)
