@@ -28,7 +28,7 @@ _TRIPLE, _CPU, _FEATURES = llvm.get_process_triple(), llvm.get_host_cpu_name(), 
 _COMPILER = f"{llvm.llvm_version_info} {_TRIPLE} {_CPU} {_FEATURES}"
 _OPTIMISE_UP_TO = 30_000  # instructions; past this, optimising takes seconds
 # Instructions in a basic block, and its end, by whether the code is optimised. LLVM's scheduler is slow on long blocks,
-# and its order spills more than CasADi's. The optimiser would join blocks that end in a plain `br`.
+# and CasADi's order runs faster than its own. The optimiser would join blocks that end in a plain `br`.
 _BLOCKS = {False: (500, "br label %{}"), True: (6, 'callbr void asm sideeffect "", ""() to label %{} []')}
 
 _SELECT = "{r} = select i1 {r}c, double"
